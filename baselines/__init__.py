@@ -1,0 +1,17 @@
+"""The paper's eight baselines, and the registry that holds them and yours."""
+
+from baselines import (  # noqa: F401 (importing an architecture registers it)
+    attention_unet,
+    dtmformer,
+    h2former,
+    hooknet,
+    selfreg_unet,
+    swin_unet,
+    transunet,
+    unet,
+)
+from baselines.registry import Pretrained, register
+from baselines.scale import Scale
+from gncaf import Bottleneck
+
+__all__ = ["Bottleneck", "Pretrained", "Scale", "register"]

@@ -1,0 +1,101 @@
+"""Layers that several architectures share."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from baselines.scale import Scale
+
+UNET_WIDTHS = (64, 128, 256, 512, 1024)
+
+
+def conv_bn_relu(inputs: int, outputs: int, bias: bool = False) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+def double_conv(inputs: int, middle: int, outputs: int, bias: bool = False) -> nn.Sequential:
+    return nn.Sequential(conv_bn_relu(inputs, middle, bias), conv_bn_relu(middle, outputs, bias))
+
+
+class UNetEncoder(nn.Module):
+    """Double convolutions with a pooling between each two; returns every level, finest first."""
+
+    def __init__(self, scale: Scale, widths: tuple[int, ...] = UNET_WIDTHS, bias: bool = False):
+        super().__init__()
+        self.widths = [scale.channels(width) for width in widths]
+        self.levels = nn.ModuleList(
+            double_conv(inputs, outputs, outputs, bias)
+            for inputs, outputs in pairwise([3, *self.widths])
+        )
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        maps: list[Tensor] = []
+        for level in self.levels:
+            maps.append(level(nn.functional.max_pool2d(maps[-1], 2) if maps else image))
+        return maps
+
+
+class TransposedUp(nn.Module):
+    """A decoder level: halve the channels while doubling the side, join the skip, and `merge`."""
+
+    def __init__(self, inputs: int, outputs: int, merge: nn.Module) -> None:
+        super().__init__()
+        self.up = nn.ConvTranspose2d(inputs, outputs, 2, stride=2)
+        self.merge = merge
+
+    def forward(self, deeper: Tensor, skip: Tensor) -> Tensor:
+        return self.merge(torch.cat([skip, self.up(deeper)], dim=1))
+
+
+class Bilinear2x(nn.Module):
+    """Bilinear doubling with aligned corners.
+
+    On a GPU the deterministic gradient of `interpolate` is very slow, so there the same map is
+    applied as two matrix products.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda:
+            return double_by_matrices(x)
+        return nn.functional.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True)
+
+
+def double_by_matrices(x: Tensor) -> Tensor:
+    def weights(side: int) -> Tensor:
+        places = torch.linspace(0, side - 1, 2 * side, device=x.device)
+        distance = (places[:, None] - torch.arange(side, device=x.device)).abs()
+        return (1 - distance).clamp(min=0).to(x.dtype)
+
+    return weights(x.shape[-2]) @ x @ weights(x.shape[-1]).T
+
+
+def init_linear(module: nn.Module) -> None:
+    """The usual start of a transformer's linear layers, for `Module.apply`."""
+    if isinstance(module, nn.Linear):
+        nn.init.trunc_normal_(module.weight, std=0.02)
+        if module.bias is not None:
+            nn.init.zeros_(module.bias)
+
+
+def swin_pair(width: int, heads: int, side: int, window: int, drop: list[float]) -> nn.Sequential:
+    """Two Swin blocks on a channels-last grid; timm drops the shift if one window covers it."""
+    from timm.models.swin_transformer import SwinTransformerBlock
+
+    return nn.Sequential(
+        *(
+            SwinTransformerBlock(
+                width, (side, side), heads, window_size=window, shift_size=shift, drop_path=rate
+            )
+            for shift, rate in zip((0, window // 2), drop, strict=True)
+        )
+    )
+
+
+def drop_rates(deepest: float, stage: int) -> list[float]:
+    """Stochastic depth for one of four pairs of blocks, rising evenly from 0 to `deepest`."""
+    return [deepest * block / 7 for block in (2 * stage, 2 * stage + 1)]

@@ -1,0 +1,91 @@
+"""Models from outside this package: a user's own file, or an installed package's entry point."""
+
+import ast
+import hashlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from baselines.registry import Architecture, RegistryError
+
+ENTRY_POINTS = "gncaf_bench.models"
+OWN_PACKAGES = ("baselines", "benchmark", "gncaf")
+
+
+def load_plugins(files: Iterable[Path] = ()) -> None:
+    """Import, once, each installed plugin and each of `files`, which register their models."""
+    _load_installed()
+    for file in files:
+        _load_file(file.resolve())
+
+
+def is_built_in(architecture: Architecture) -> bool:
+    return architecture.origin.startswith(f"{__package__}.")
+
+
+def source_digest(architecture: Architecture) -> str | None:
+    """A hash of a plugin's code: its module, and those that it imports from its own folder.
+
+    Built-in models have none, so that a release that only rewords one keeps finished runs.
+    """
+    return None if is_built_in(architecture) else _digest(architecture.origin)
+
+
+@cache
+def _digest(origin: str) -> str:
+    top = sys.modules[origin.partition(".")[0]]
+    folder = Path(inspect.getfile(top)).parent
+    if hasattr(top, "__path__"):
+        files = set(folder.rglob("*.py"))
+    else:
+        files = _imported_from(folder, Path(inspect.getfile(top)))
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
+
+def _imported_from(folder: Path, start: Path) -> set[Path]:
+    """`start`, and the modules and packages in `folder` that it names, directly or through them."""
+    found, waiting = set(), [start]
+    while waiting:
+        if (file := waiting.pop()) not in found and file.is_file():
+            found.add(file)
+            for node in ast.walk(ast.parse(file.read_bytes())):
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    names = (
+                        [node.module or ""]
+                        if isinstance(node, ast.ImportFrom)
+                        else [a.name for a in node.names]
+                    )
+                    for name in {each.partition(".")[0] for each in names} - {"", *OWN_PACKAGES}:
+                        waiting += [folder / f"{name}.py", *(folder / name).rglob("*.py")]
+    return found
+
+
+@cache
+def _load_installed() -> None:
+    for entry_point in metadata.entry_points(group=ENTRY_POINTS):
+        entry_point.load()
+
+
+@cache
+def _load_file(file: Path) -> None:
+    name = f"gncaf_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    if not (spec and spec.loader and file.is_file()):
+        raise RegistryError(f"The plugin {file} is not a Python file.")
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    sys.path.append(str(file.parent))  # As for a script, modules beside it can be imported.
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        lines = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == str(file)
+        ]
+        where = f"{file}, line {lines[-1]}" if lines else file
+        raise RegistryError(f"{where}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,1 @@
+"""A benchmark suite for whole-slide segmentation, built around the GNCAF paper."""

@@ -1,0 +1,103 @@
+"""`check`, `inspect` and `split`: looking at data before anything is trained."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from benchmark.cli import options as flags
+
+
+def check(
+    data: Annotated[list[str], Option("--data", metavar="DATA", help=flags.DATA_HELP)],
+    splits: flags.Splits = None,
+    workdir: flags.Workdir = flags.WORKDIR,
+    cache: flags.Cache = None,
+    as_json: flags.Json = False,
+) -> None:
+    """List every problem of a cohort, and write a page of its slides. Exits 1 if any blocks a run."""
+    from benchmark.console import say
+    from benchmark.datasets.checkup import problem_rows, slide_rows, summary, write_page
+    from benchmark.datasets.cohort import load_cohort
+    from benchmark.datasets.request import find_cards, splits_by_card
+    from benchmark.workspace import Workspace
+
+    workspace, cards = Workspace.at(workdir, cache), find_cards(data)
+    chosen = splits_by_card(cards, splits or [])
+    cohorts = [load_cohort(card, workspace, chosen.get(card.name), freeze=False) for card in cards]
+    pages = [write_page(cohort, workspace) for cohort in cohorts]
+    if as_json:
+        flags.print_json(
+            {
+                "slides": [row for cohort in cohorts for row in slide_rows(cohort)],
+                "problems": [row for cohort in cohorts for row in problem_rows(cohort)],
+                "pages": pages,
+            }
+        )
+    else:
+        print("\n\n".join(map(summary, cohorts)))
+    say(f"Wrote {' and '.join(map(str, pages))}.")
+    if any(cohort.blocked for cohort in cohorts):
+        raise Exit(1)
+
+
+def inspect(
+    file: Annotated[Path, Argument(help="A slide or a label file.")],
+    dataset: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Apply this dataset's, or card's, classes and cut-outs."),
+    ] = None,
+    slide: Annotated[Path | None, Option(help="The slide that the labels belong to.")] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show what the program sees in one file. Areas are in level-0 px²."""
+    from benchmark.datasets.inspection import inspect_file
+
+    found = inspect_file(file, dataset, slide)
+    if as_json:
+        flags.print_json(found)
+        return
+    for name, value in found.items():
+        if isinstance(value, dict):
+            print(
+                f"{name}:"
+                + ("".join(f"\n  {key}: {number:,.0f}" for key, number in value.items()) or " none")
+            )
+        else:
+            print(f"{name}: {'not stated' if value is None else value}")
+
+
+def split(
+    data: flags.OneData,
+    out: Annotated[Path, Option(help="The CSV file to write.")],
+    extend: Annotated[
+        bool, Option("--extend", help="Add and drop slides, and move no patient.")
+    ] = False,
+    source: Annotated[
+        str | None,
+        Option(
+            "--split", help="The split to start from.", show_default="--out, else the cohort's own"
+        ),
+    ] = None,
+    workdir: flags.Workdir = flags.WORKDIR,
+    cache: flags.Cache = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Freeze a cohort's split in a portable file."""
+    from benchmark.datasets.card import find_card
+    from benchmark.datasets.freezing import freeze_split
+    from benchmark.datasets.splits import PARTS
+    from benchmark.workspace import Workspace
+
+    frozen = freeze_split(find_card(data), Workspace.at(workdir, cache), out, source, extend)
+    if as_json:
+        slides = [
+            {"id": name, "patient": patient, "split": part}
+            for name, (patient, part) in sorted(frozen.slides.items())
+        ]
+        flags.print_json({"file": out, "hash": frozen.hash, "slides": slides})
+    else:
+        parts = [placed.part for placed in frozen.slides.values()]
+        print(
+            f"Wrote {out}: {', '.join(f'{parts.count(part)} {part}' for part in PARTS)}; hash {frozen.hash}."
+        )

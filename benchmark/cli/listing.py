@@ -1,0 +1,86 @@
+"""`list`: what is registered."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from benchmark.cli import options as flags
+
+Listing = list[dict[str, Any]]
+
+
+class Kind(StrEnum):
+    models = "models"
+    datasets = "datasets"
+    encoders = "encoders"
+    suites = "suites"
+
+
+def list_registered(kind: Kind, plugins: flags.Plugins = None, as_json: flags.Json = False) -> None:
+    """Show the models, datasets, encoders or suites. Parameters are at paper scale, with 4 classes."""
+    listers: dict[Kind, Callable[[], Listing]] = {
+        Kind.models: lambda: _models(plugins or []),
+        Kind.datasets: _datasets,
+        Kind.encoders: _encoders,
+        Kind.suites: _suites,
+    }
+    with flags.keeping_stdout_clean():
+        items = listers[kind]()
+    if as_json:
+        flags.print_json(items)
+        return
+    rows = [list(items[0]), *([_cell(value) for value in item.values()] for item in items)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return ", ".join(value) if isinstance(value, tuple) else "–" if value is None else str(value)
+
+
+def _models(plugins: list[Path]) -> Listing:
+    from baselines.plugins import load_plugins
+    from baselines.registry import models
+    from baselines.segmenter import parameter_count
+
+    load_plugins(plugins)
+    return [
+        {"name": model.name, "title": model.title, "parameters": parameter_count(model)}
+        for model in models()
+    ]
+
+
+def _datasets() -> Listing:
+    from benchmark.datasets.card import built_in_card, built_in_names
+
+    return [
+        built_in_card(name).model_dump(include={"name", "title", "classes", "mpp"})
+        for name in built_in_names()
+    ]
+
+
+def _encoders() -> Listing:
+    from gncaf.encoders import ENCODERS
+
+    return [
+        {
+            "name": name,
+            "parameters": each.parameter_count(),
+            "width": each.width,
+            "size": each.size,
+            "weights": each.weights.repository,
+            "gated": each.weights.gated,
+        }
+        for name, each in ENCODERS.items()
+    ]
+
+
+def _suites() -> Listing:
+    from benchmark.suites.suite import built_in_suites, find_suite
+
+    return [{"name": name, "title": find_suite(name).title} for name in built_in_suites()]

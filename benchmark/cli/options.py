@@ -1,0 +1,103 @@
+"""Flags that several commands share, and their parsing."""
+
+import json
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import BadParameter, Option
+
+WORKDIR = Path("work_dirs")
+MAX_SEED = 2**31 - 1
+
+
+class ScaleChoice(StrEnum):
+    demo = "demo"
+    paper = "paper"
+
+
+DATA_HELP = "NAME=FOLDER for a built-in dataset, a folder with a dataset.toml, or a card file."
+Data = Annotated[
+    list[str] | None, Option("--data", metavar="DATA", help=f"{DATA_HELP} Repeatable.")
+]
+OneData = Annotated[str, Option("--data", metavar="DATA", help=DATA_HELP)]
+Workdir = Annotated[Path, Option(help="Where splits, runs and reports are kept.")]
+Cache = Annotated[
+    Path | None, Option(help="Where patches and features are kept.", show_default="WORKDIR/cache")
+]
+Splits = Annotated[
+    list[str] | None,
+    Option("--split", metavar="[DATASET=]SPLIT", help="A split file, or a card's named split."),
+]
+SuiteName = Annotated[
+    str, Option("--suite", metavar="SUITE", help="A built-in suite or a TOML file.")
+]
+Models = Annotated[str | None, Option(metavar="A,B", help="Only these models.")]
+ScaleFlag = Annotated[
+    ScaleChoice | None, Option("--scale", show_default="paper with --data, else demo")
+]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
+]
+EncoderName = Annotated[
+    str | None, Option("--encoder", metavar="NAME", help="GNCAF's patch encoder.")
+]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", help="A Python file that registers models. Repeatable.")
+]
+Weights = Annotated[
+    list[str] | None,
+    Option("--weights", metavar="NAME=FILE", help="Local weights of an encoder or model."),
+]
+DeviceName = Annotated[
+    str | None, Option("--device", help="cpu, cuda or cuda:N.", show_default="cuda if present")
+]
+Jobs = Annotated[int | None, Option(min=1, help="How many runs go at a time.")]
+Json = Annotated[
+    bool, Option("--json", help="Print one JSON document, and nothing else, on standard output.")
+]
+
+
+def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
+    parsed = {}
+    for value in values or ():
+        name, separator, rest = value.partition("=")
+        if not separator:
+            raise BadParameter(f"{value!r} is not NAME=VALUE.", param_hint=flag)
+        parsed[name.strip().lower()] = rest.strip()
+    return parsed
+
+
+def names(text: str | None) -> list[str]:
+    return (text or "").replace(",", " ").split()
+
+
+def seeds(text: str | None) -> list[int]:
+    if not all(seed.isdecimal() and int(seed) <= MAX_SEED for seed in names(text)):
+        raise BadParameter(
+            f"{text!r} is not a list of whole numbers, like 0,1,2.", param_hint="--seeds"
+        )
+    return [int(seed) for seed in names(text)]
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(_finite(document), indent=2, default=str))
+
+
+@contextmanager
+def keeping_stdout_clean() -> Iterator[None]:
+    """Plugins and libraries may print. That goes to standard error."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _finite(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

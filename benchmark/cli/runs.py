@@ -1,0 +1,172 @@
+"""`run`, and its first two stages alone: `fetch` and `prepare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from benchmark.cli import options as flags
+
+if TYPE_CHECKING:
+    from benchmark.suites.plan import Choices
+
+
+def run(
+    suite: flags.SuiteName = "table1",
+    data: flags.Data = None,
+    scale: flags.ScaleFlag = None,
+    models: flags.Models = None,
+    seeds: Annotated[
+        str | None, Option(metavar="0,1,2", show_default="three at paper scale, else one")
+    ] = None,
+    changes: flags.Changes = None,
+    encoder: flags.EncoderName = None,
+    weights: flags.Weights = None,
+    plugins: flags.Plugins = None,
+    splits: flags.Splits = None,
+    validate_only: Annotated[
+        bool, Option("--validate-only", help="Score validation slides, never test slides.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and train nothing.")] = False,
+    device: flags.DeviceName = None,
+    jobs: flags.Jobs = None,
+    workdir: flags.Workdir = flags.WORKDIR,
+    cache: flags.Cache = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Check, prepare, train, score and report. Without --data, run the demo on drawn slides."""
+    from dataclasses import replace
+
+    from benchmark.cli import output
+    from benchmark.console import say
+    from benchmark.reporting.formats import as_terminal_text, write_tables
+    from benchmark.suites.launch import launch
+    from benchmark.suites.plan import make_plan
+    from benchmark.training.device import choose_devices
+    from benchmark.workspace import Workspace
+
+    workspace = Workspace.at(workdir, cache)
+    choices = _choices(
+        scale or ("paper" if data else "demo"), models, changes, encoder, weights, plugins
+    )
+    choices = replace(
+        choices, seeds=flags.seeds(seeds), part="validation" if validate_only else "test"
+    )
+    with flags.keeping_stdout_clean():
+        plan = make_plan(suite, choices, data or [], splits or [], workspace, dry_run)
+    if dry_run:
+        output.show_plan(plan, as_json)
+        return
+
+    outcome = launch(
+        plan, lambda: choose_devices(device, choices.scale == "demo", jobs), output.show_row
+    )
+    files = write_tables(outcome, workspace.report(outcome.name))
+    if as_json:
+        flags.print_json(output.scores_document(outcome) | {"files": files})
+    else:
+        print(f"\n{as_terminal_text(outcome)}")
+    say(f"\nWrote {' and '.join(map(str, files))}.")
+    if failed := sum(bool(each.failure) for _, each in outcome.runs):
+        say(
+            f"{failed} of {len(outcome.runs)} runs failed. The same command tries them again.",
+            "red",
+        )
+        raise Exit(1)
+
+
+def fetch(
+    suite: flags.SuiteName = "table1",
+    scale: Annotated[flags.ScaleChoice, Option()] = flags.ScaleChoice.paper,
+    models: flags.Models = None,
+    changes: flags.Changes = None,
+    encoder: flags.EncoderName = None,
+    weights: flags.Weights = None,
+    plugins: flags.Plugins = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Download every weight that a suite needs, for compute nodes with no network."""
+    from benchmark.suites.plan import Plan
+    from benchmark.suites.suite import find_suite
+    from benchmark.workspace import Workspace
+
+    with flags.keeping_stdout_clean():
+        choices = _choices(scale, models, changes, encoder, weights, plugins)
+        plan = Plan(find_suite(suite), choices, Workspace.at(flags.WORKDIR))
+        plan.note_weights(imported_features=False)
+        plan.sources.require_all()
+    files = plan.sources.files.values()
+    if as_json:
+        flags.print_json(
+            {"weights": [{"name": f.name, "path": f.path, **f.record.model_dump()} for f in files]}
+        )
+    else:
+        print("\n".join(f"{file.name}: {file.path}" for file in files) or "No weights are needed.")
+
+
+def prepare(
+    data: Annotated[list[str], Option("--data", metavar="DATA", help=flags.DATA_HELP)],
+    encoder: flags.EncoderName = None,
+    scale: Annotated[flags.ScaleChoice, Option()] = flags.ScaleChoice.paper,
+    models: Annotated[
+        str | None,
+        Option(metavar="A,B", help="Store the views of these models.", show_default="Table 1's"),
+    ] = None,
+    changes: flags.Changes = None,
+    weights: flags.Weights = None,
+    plugins: flags.Plugins = None,
+    splits: flags.Splits = None,
+    device: flags.DeviceName = None,
+    workdir: flags.Workdir = flags.WORKDIR,
+    cache: flags.Cache = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Store a cohort's patches, and its features if an encoder is named."""
+    from benchmark.suites.launch import prepare_only
+    from benchmark.training.device import choose_devices
+    from benchmark.workspace import Workspace
+
+    workspace = Workspace.at(workdir, cache)
+    choices = _choices(scale, models, changes, encoder, weights, plugins)
+    with flags.keeping_stdout_clean():
+        cohorts = prepare_only(
+            choices, data, splits or [], workspace, choose_devices(device, scale == "demo")
+        )
+    stored = [
+        {
+            "dataset": c.card.name,
+            "slides": len(c.slides),
+            "patches": sum(s.survey.patches for s in c.slides),
+        }
+        for c in cohorts
+    ]
+    if as_json:
+        flags.print_json({"cache": workspace.cache, "cohorts": stored})
+    else:
+        for each in stored:
+            print(
+                "{dataset}: {slides} slides with {patches:,} tissue patches".format(**each),
+                f"are ready in {workspace.cache}.",
+            )
+
+
+def _choices(
+    scale: str,
+    models: str | None,
+    changes: list[str] | None,
+    encoder: str | None,
+    weights: list[str] | None,
+    plugins: list[Path] | None,
+) -> "Choices":
+    from benchmark.suites.plan import Choices
+
+    return Choices(
+        scale="demo" if scale == "demo" else "paper",
+        models=flags.names(models),
+        settings=flags.pairs("--set", changes) | ({"encoder": encoder} if encoder else {}),
+        weights={
+            name: Path(file).expanduser()
+            for name, file in flags.pairs("--weights", weights).items()
+        },
+        plugins=tuple(plugins or ()),
+    )

@@ -1,0 +1,1 @@
+"""The one loader: cards, discovery, splits, checks and the prepared store."""

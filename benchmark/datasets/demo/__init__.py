@@ -1,0 +1,1 @@
+"""Drawn cohorts, written as real slide and label files in the layouts of real cohorts."""

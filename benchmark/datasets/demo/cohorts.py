@@ -1,0 +1,133 @@
+"""The demo's cohorts, and the files that each is written as."""
+
+import json
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from benchmark.datasets.card import CARD_FILE, Card, read_card
+from benchmark.datasets.demo.section import Section, Style, draw_section
+from benchmark.datasets.demo.textures import MPP
+from benchmark.datasets.survey import DRAWN_MARK
+from benchmark.parallel import for_each
+from benchmark.storage import key, publish_text, publishing
+
+VERSION = 1
+STAGES = ("background", "e-TLS", "pel-TLS", "sel-TLS")
+PATCH_UM = 256
+
+
+@dataclass(frozen=True)
+class DemoCohort:
+    name: str
+    title: str
+    slides: int
+    style: Style
+    write: Callable[[Path, int, Section], str | None]
+    """Writes one slide with its labels, and returns its line of the manifest, if any."""
+
+
+def draw_cohort(stands_for: str, folder: Path, slides: int | None = None) -> Card:
+    """The card of the drawn stand-in for a built-in dataset. It is drawn only once."""
+    cohort = DEMO_COHORTS[stands_for]
+    name = cohort.name if slides is None else f"{cohort.name}-{slides}"
+    root = folder / f"{name}-v{VERSION}"
+    if not (root / CARD_FILE).exists():
+        draw = partial(_draw_slide, cohort, root)
+        lines = for_each(f"Drawing {name}", draw, range(slides or cohort.slides))
+        if any(lines):
+            publish_text(root / "manifest.csv", "\n".join(["slide,patient", *map(str, lines), ""]))
+        publish_text(
+            root / CARD_FILE,
+            f'# {DRAWN_MARK}.\nextends = "{stands_for}"\nname = "{name}"\n'
+            f'title = "{cohort.title}"\nmpp = {MPP}\npatch_size = {PATCH_UM / MPP:.0f}\n',
+        )
+    return read_card(root / CARD_FILE)
+
+
+def _draw_slide(cohort: DemoCohort, root: Path, index: int) -> str | None:
+    rng = np.random.default_rng([int(key(cohort.name), 16), index])
+    return cohort.write(root, index, draw_section(rng, cohort.style))
+
+
+def _patient(index: int) -> int:
+    """Every eighth slide is a second one from the patient before it."""
+    return index - (index % 8 == 7)
+
+
+def _write_as_tcga(root: Path, index: int, section: Section) -> None:
+    barcode = f"TCGA-ZZ-{_patient(index):04}-01Z-00-DX{1 + index - _patient(index)}"
+    identifier = uuid.uuid5(uuid.NAMESPACE_OID, barcode)
+    description = f"Aperio layout\n{DRAWN_MARK}|MPP = {MPP}"
+    _write_pyramid(root / str(identifier) / f"{barcode}.{identifier}.svs", section, description)
+    publish_text(root / "annotations" / f"{barcode}.xml", _asap(section, STAGES))
+
+
+def _write_as_inhouse(root: Path, index: int, section: Section) -> str:
+    name = f"drawn_{index:03}"
+    _write_pyramid(root / "slides" / f"{name}.tif", section, DRAWN_MARK)
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {
+                "type": "Polygon",
+                "coordinates": [np.vstack([ring, ring[:1]]).round(2).tolist()],
+            },
+            "properties": {"objectType": "annotation", "classification": {"name": STAGES[stage]}},
+        }
+        for stage, ring in section.outlines
+    ]
+    collection = {"type": "FeatureCollection", "features": features}
+    publish_text(root / "annotations" / f"{name}.geojson", json.dumps(collection))
+    return f"{name},nobody_{_patient(index):03}"
+
+
+def _asap(section: Section, groups: tuple[str, ...]) -> str:
+    document = Element("ASAP_Annotations")
+    annotations = SubElement(document, "Annotations")
+    for value, ring in section.outlines:
+        annotation = SubElement(
+            annotations, "Annotation", Type="Polygon", PartOfGroup=groups[value]
+        )
+        vertices = SubElement(annotation, "Coordinates")
+        for order, (x, y) in enumerate(ring):
+            SubElement(vertices, "Coordinate", Order=str(order), X=f"{x:.2f}", Y=f"{y:.2f}")
+    return tostring(document, "unicode")
+
+
+def _write_pyramid(path: Path, section: Section, description: str) -> None:
+    image = Image.fromarray(section.pixels)
+    with publishing(path) as draft, tifffile.TiffWriter(draft) as file:
+        for factor in (1, 2, 4, 8):
+            file.write(
+                np.asarray(image.reduce(factor)),
+                tile=(256, 256),
+                compression="jpeg",
+                compressionargs={"level": 88},
+                description=description,
+                resolution=(10_000 / MPP / factor,) * 2,
+                resolutionunit="centimeter",
+                subfiletype=int(factor > 1 and not description.startswith("Aperio")),
+                metadata=None,
+            )
+
+
+DEMO_COHORTS = {
+    "tcga-coad": DemoCohort(
+        "demo-coad", "Drawn colon", 45, Style((38, 62), 0.55, (0.4, 0.32, 0.28)), _write_as_tcga
+    ),
+    "inhouse-paad": DemoCohort(
+        "demo-paad",
+        "Drawn pancreas",
+        45,
+        Style((26, 44), 0.4, (0.36, 0.36, 0.28)),
+        _write_as_inhouse,
+    ),
+}

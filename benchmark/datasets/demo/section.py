@@ -1,0 +1,131 @@
+"""One drawn section: stroma, glands, fat and muscle, and the lesions that are to be segmented.
+
+A lymphoid aggregate spans several patches and looks the same throughout, except for its core: an
+early one has none, a primary follicle has a pink mesh, and a secondary one has a pale germinal
+centre. Most of its patches therefore cannot be staged without their neighbours.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from benchmark.datasets.demo.textures import MPP, SIDE, Kind, sheets, smooth_noise, stain_table
+
+WIDTH, HEIGHT = 1920, 1536
+COARSE = 8
+"""The plan of a section is laid out on pixels this many times as large."""
+CORES = {1: None, 2: Kind.DENDRITIC_MESH, 3: Kind.GERMINAL_CENTRE}
+TLS_RADIUS_UM = (215, 300)
+CORE_RADIUS_UM = (72, 92)
+TLS_SPACING_UM = 1080
+
+Points = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Style:
+    gland_radius_um: tuple[float, float]
+    gland_share: float
+    stage_odds: Sequence[float]
+
+
+@dataclass(frozen=True)
+class Section:
+    pixels: NDArray[np.uint8]
+    outlines: list[tuple[int, Points]]
+    """Each lesion's class and vertices."""
+
+
+def draw_section(rng: np.random.Generator, style: Style) -> Section:
+    plan = Image.new("L", (WIDTH, HEIGHT), Kind.GLASS)
+    pen = ImageDraw.Draw(plan)
+
+    def fill(outline: Points, kind: Kind) -> None:
+        pen.polygon(outline.ravel().tolist(), fill=kind)
+
+    middle = np.array([WIDTH, HEIGHT]) / 2
+    fill(middle + _blob(rng, 1, roughness=0.045, squareness=3.2) * middle * 0.93, Kind.STROMA)
+    tissue = np.array(plan) > 0
+    for kind in (Kind.FAT, Kind.MUSCLE):
+        fill(
+            rng.uniform(0.1, 1.9, 2) * middle + _blob(rng, 1, 0.2) * rng.uniform(120, 330, 2), kind
+        )
+
+    stroma = np.array(plan) == Kind.STROMA
+    glandular = smooth_noise(rng, 16, WIDTH // COARSE)
+    glandular = glandular > np.quantile(glandular, 1 - style.gland_share)
+    low, high = np.divide(style.gland_radius_um, MPP)
+    for centre in _scatter(rng, stroma, spacing=2.05 * high, margin=low, tries=2500):
+        if glandular[int(centre[1]) // COARSE, int(centre[0]) // COARSE]:
+            gland = _blob(rng, rng.uniform(low, high), roughness=0.13)
+            for shrink, kind in (
+                (1, Kind.NUCLEI_ROW),
+                (0.78, Kind.CYTOPLASM),
+                (rng.uniform(0.2, 0.45), Kind.GLASS),
+            ):
+                fill(centre + gland * shrink, kind)
+
+    outlines = []
+    for centre in _scatter(rng, tissue, TLS_SPACING_UM / MPP, TLS_RADIUS_UM[1] / MPP, tries=600):
+        stage = 1 + int(rng.choice(3, p=style.stage_odds))
+        outline = _blob(rng, rng.uniform(*TLS_RADIUS_UM) / MPP, roughness=0.08)
+        fill(centre + outline * 1.1, Kind.STROMA)
+        fill(centre + outline, Kind.LYMPHOCYTES)
+        if core := CORES[stage]:
+            fill(
+                centre + rng.normal(0, 8, 2) + _blob(rng, rng.uniform(*CORE_RADIUS_UM) / MPP, 0.07),
+                core,
+            )
+        outlines.append((stage, centre + outline))
+    return Section(_stain(rng, np.array(plan) * tissue), outlines)
+
+
+def _blob(
+    rng: np.random.Generator, radius: float, roughness: float, squareness: float = 2
+) -> Points:
+    """An uneven closed outline around the origin."""
+    angles = np.linspace(0, 2 * np.pi, 96, endpoint=False)
+    waves = np.arange(2, 8)[:, None]
+    ripples = rng.normal(0, 1.6 * roughness / waves) * np.cos(
+        waves * angles + rng.uniform(0, 7, waves.shape)
+    )
+    unit = np.column_stack([np.cos(angles), np.sin(angles)])
+    unit /= np.linalg.norm(unit, squareness, axis=1, keepdims=True)
+    return unit * (radius * (1 + ripples.sum(axis=0)))[:, None]
+
+
+def _scatter(
+    rng: np.random.Generator, allowed: NDArray[np.bool_], spacing: float, margin: float, tries: int
+) -> Points:
+    """Points at least `spacing` apart, with room for `margin` around each."""
+    size = np.array([WIDTH, HEIGHT])
+    candidates = rng.uniform(margin, size - margin - 1, (tries, 2))
+    around = margin * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
+    x, y = (candidates[:, None] + around).astype(int).T
+    candidates, chosen = candidates[allowed[y, x].all(axis=0)], []
+    while len(candidates):
+        chosen.append(candidates[0])
+        candidates = candidates[np.linalg.norm(candidates - candidates[0], axis=1) > spacing]
+    return np.array(chosen)
+
+
+def _stain(rng: np.random.Generator, plan: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    def tiled(sheet: NDArray[np.generic]) -> NDArray[np.generic]:
+        return np.tile(sheet, (-(-HEIGHT // SIDE), -(-WIDTH // SIDE)))[:HEIGHT, :WIDTH]
+
+    # Looking the plan up a few pixels away frays its borders, as cells do.
+    fray = (1.6 * smooth_noise(rng, 1.2)).astype(np.int32) + WIDTH * (
+        1.6 * smooth_noise(rng, 1.2)
+    ).astype(np.int32)
+    kinds = plan.ravel().take(
+        np.arange(plan.size, dtype=np.int32) + tiled(fray).ravel(), mode="clip"
+    )
+    places = np.roll(
+        np.arange(SIDE**2, dtype=np.int32).reshape(SIDE, SIDE), rng.integers(SIDE, size=2), (0, 1)
+    )
+    places = np.rot90(places, rng.integers(4))
+    densities = sheets().ravel()[kinds.astype(np.int32) * SIDE**2 + tiled(places).ravel()]
+    return stain_table(rng).take(densities, axis=0).reshape(HEIGHT, WIDTH, 3)

@@ -1,0 +1,203 @@
+"""Finding a card's slides, and giving each its labels, patient and standing."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from wcmatch import glob
+
+from benchmark.datasets.card import CARD_FILE, Card
+from benchmark.datasets.manifest import NAMES as MANIFEST_NAMES
+from benchmark.datasets.manifest import Listing, read_manifest
+from benchmark.datasets.naming import Selection, first_match, folded, slide_id
+from benchmark.datasets.problems import Problem, notice
+from benchmark.datasets.splits import Part
+from benchmark.errors import UserError, some
+from benchmark.labels.files import IMAGE_SUFFIXES, OUTLINE_SUFFIXES, LabelFile, archive_members
+from benchmark.slides.slide import SLIDE_SUFFIXES
+
+GLOB_FLAGS = glob.GLOBSTAR | glob.FOLLOW | glob.IGNORECASE | glob.BRACE | glob.NEGATE | glob.NODIR
+LABEL_SUFFIXES = (*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES)
+NEVER_DATA = (CARD_FILE, *MANIFEST_NAMES, "thumbs.db", "desktop.ini")
+File = TypeVar("File", Path, LabelFile)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One slide as the card and manifest describe it, before any file is opened."""
+
+    id: str
+    path: Path
+    patient: str
+    labels: tuple[LabelFile, ...] = ()
+    features: Path | None = None
+    mpp: float | None = None
+    part: Part | None = None
+    negative: bool = False
+    partial: bool = False
+
+
+class Discovery:
+    """Nothing under `workdir` is taken for data, unless the data folder itself lies there."""
+
+    def __init__(self, card: Card, workdir: Path) -> None:
+        self.entries: list[Entry] = []
+        self.excluded: set[str] = set()
+        """Folded ids of the slides that are left out on purpose."""
+        self.manifest = read_manifest(card)
+        self.problems = list(self.manifest.problems)
+        self._card, self._workdir = card, workdir.resolve()
+        self._lists = {
+            key: Selection(getattr(card, key), card)
+            for key in ("include", "exclude", "negative", "partial")
+        }
+        stated = card.slide_mpp if isinstance(card.slide_mpp, dict) else {}
+        self._resolutions = {
+            mpp: Selection([n for n in stated if stated[n] == mpp], card)
+            for mpp in set(stated.values())
+        }
+
+        label_files = list(self._label_files())
+        label_paths = {file.path for file in label_files}
+        paths = [path for path in self._glob(card.slides) if path not in label_paths]
+        slides = self._by_slide(self._readable(paths, SLIDE_SUFFIXES, "slide"))
+        labels = self._by_slide(self._readable(label_files, LABEL_SUFFIXES, "label"), slides)
+        features = self._by_slide(self._glob(card.features.files) if card.features else [])
+        for name, copies in slides.items():
+            self._add(name, copies, labels.get(name, []), features.get(name, []))
+        self._report_leftovers(slides, labels)
+
+    def leaves_out(self, name: str) -> bool:
+        """Whether the card or manifest excludes the slide of this name, present or not."""
+        slide = folded(slide_id(name, self._card))
+        listing = self.manifest.listings.get(slide)
+        included = self._lists["include"].holds(name) or not self._card.include
+        listed_out = listing.excluded if listing else "include" in self.manifest.columns
+        return self._lists["exclude"].holds(name) or listed_out or not included
+
+    def _glob(self, patterns: Iterable[str]) -> list[Path]:
+        root = self._card.root
+        guarded = not root.resolve().is_relative_to(self._workdir)
+        found: dict[tuple[Path, str], Path] = {}
+        for name in sorted(glob.glob(list(patterns), root_dir=root, flags=GLOB_FLAGS)):
+            real = (root / name).resolve()
+            if not (guarded and real.is_relative_to(self._workdir)):
+                found.setdefault((real, Path(name).name), root / name)
+        return [path for path in found.values() if path.name.lower() not in NEVER_DATA]
+
+    def _label_files(self) -> Iterator[LabelFile]:
+        for path in self._glob(self._card.labels):
+            if path.suffix.lower() != ".zip":
+                yield LabelFile(path)
+                continue
+            try:
+                members = archive_members(path)
+            except UserError as error:
+                self.problems.append(Problem(None, str(error)))
+                continue
+            if any(member.is_image for member in members):
+                self.problems.append(notice(None, f"Images in {path} are not read. Unpack them."))
+            yield from (member for member in members if not member.is_image)
+
+    def _readable(self, files: list[File], suffixes: tuple[str, ...], kind: str) -> list[File]:
+        if others := [str(file) for file in files if not file.name.lower().endswith(suffixes)]:
+            self.problems.append(
+                notice(None, f"Not of any {kind} format, and so not used: {some(others)}.")
+            )
+        return [file for file in files if file.name.lower().endswith(suffixes)]
+
+    def _by_slide(
+        self, files: list[File], slides: Iterable[str] | None = None
+    ) -> dict[str, list[File]]:
+        known, grouped = set(slides or ()), defaultdict(list)
+        for file in files:
+            name = folded(slide_id(file.name, self._card))
+            if slides is not None and name not in known:
+                name = re.sub(r"[-_ ](mask|labels?|annotations?)$", "", name)
+            grouped[name].append(file)
+        return grouped
+
+    def _add(
+        self, name: str, copies: list[Path], labels: list[LabelFile], features: list[Path]
+    ) -> None:
+        card, columns = self._card, self.manifest.columns
+        copies = [path for path in copies if not self.leaves_out(path.name)]
+        if not copies:
+            self.excluded.add(name)
+            return
+        path, slide = copies[0], slide_id(copies[0].name, card)
+        listing = self.manifest.listings.get(name, Listing(slide))
+        patient = listing.patient or first_match(card.patient, slide)
+
+        def refuse(message: str) -> None:
+            self.problems.append(Problem(slide, message))
+
+        if len(copies) > 1:
+            refuse(f"Several files have this slide's name: {some(map(str, copies))}. Keep one.")
+        if not patient and (card.patient or "patient" in columns):
+            source = self.manifest.path if "patient" in columns else f"The pattern in {card.file}"
+            refuse(f"{source} gives it no patient. Give one in the manifest, or exclude the slide.")
+        if card.features and len(features) != 1:
+            refuse(
+                f"It needs one feature file, and {len(features)} match {some(card.features.files)}."
+            )
+        stated = [mpp for mpp, slides in self._resolutions.items() if slides.holds(path.name)]
+        if len(stated) > 1:
+            refuse(f"[slide_mpp] in {card.file} gives it several resolutions: {sorted(stated)}.")
+        self.entries.append(
+            Entry(
+                slide,
+                path,
+                patient or slide,
+                tuple(labels),
+                features[0] if features else None,
+                listing.mpp or min(stated, default=None),
+                listing.part,
+                negative=self._lists["negative"].holds(path.name) or listing.negative,
+                partial=self._lists["partial"].holds(path.name) or listing.partial,
+            )
+        )
+
+    def _report_leftovers(
+        self, slides: dict[str, list[Path]], labels: dict[str, list[LabelFile]]
+    ) -> None:
+        card, report = self._card, self.problems.append
+        if not self.entries:
+            cause = "are all excluded" if slides else "do not exist"
+            report(Problem(None, f"Slides that match {some(card.slides)} in {card.root} {cause}."))
+        for name in sorted(labels.keys() - slides.keys()):
+            if not self.leaves_out(file_name := labels[name][0].name):
+                report(
+                    notice(
+                        slide_id(file_name, card),
+                        f"{labels[name][0]} is an orphan: no slide has its name.",
+                    )
+                )
+        for name, listing in self.manifest.listings.items():
+            if name not in slides and not self.leaves_out(listing.slide):
+                report(
+                    Problem(
+                        listing.slide,
+                        f"{self.manifest.path} lists it, but no such slide was found. Mend the name, or exclude it.",
+                    )
+                )
+        for key, selection in [
+            *self._lists.items(),
+            *(("slide_mpp", s) for s in self._resolutions.values()),
+        ]:
+            if selection.unmatched and self.entries:
+                report(
+                    notice(
+                        None,
+                        f"`{key}` in {card.file} names slides that are not in the cohort: {some(selection.unmatched.values())}.",
+                    )
+                )
+        if self.excluded:
+            report(
+                notice(
+                    None, f"{len(self.excluded)} slides are excluded by the card or the manifest."
+                )
+            )

@@ -1,0 +1,48 @@
+"""How the many names of one slide, its labels and its features are recognised as one."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from benchmark.datasets.card import Card
+from benchmark.labels.files import OUTLINE_SUFFIXES
+from benchmark.slides.slide import SLIDE_SUFFIXES
+
+_SUFFIXES = "|".join(map(re.escape, (*SLIDE_SUFFIXES, *OUTLINE_SUFFIXES, ".h5")))
+_TRAILING_SUFFIXES = re.compile(f"({_SUFFIXES}){{1,3}}$", re.IGNORECASE)
+
+
+def slide_id(name: str, card: Card) -> str:
+    """A name or path without its folders and suffixes, cut down by the card's `slide_id`."""
+    stem = _TRAILING_SUFFIXES.sub("", re.split(r"[/\\]", name.strip())[-1])
+    return first_match(card.slide_id, stem) or stem
+
+
+def first_match(pattern: str | None, text: str) -> str | None:
+    found = re.search(pattern, text, re.IGNORECASE) if pattern else None
+    return found[0] if found else None
+
+
+def folded(name: str) -> str:
+    """The form in which names are compared."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Selection:
+    """A card's list of slides: ids, file names, or patterns with `*` and `?`."""
+
+    def __init__(self, names: Iterable[str], card: Card) -> None:
+        self._card = card
+        self.unmatched = {folded(name): name for name in names}
+        self._patterns = [name for name in self.unmatched if re.search(r"[*?]", name)]
+        self._exact = set(self.unmatched)
+
+    def holds(self, file_name: str) -> bool:
+        stem = _TRAILING_SUFFIXES.sub("", file_name)
+        forms = {folded(form) for form in (file_name, stem, slide_id(file_name, self._card))}
+        hits = forms & self._exact
+        hits |= {each for each in self._patterns if any(fnmatchcase(form, each) for form in forms)}
+        for hit in hits:
+            self.unmatched.pop(hit, None)
+        return bool(hits)

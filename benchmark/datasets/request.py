@@ -1,0 +1,65 @@
+"""The cohorts that `--data` and `--split` ask for, checked together."""
+
+from collections.abc import Sequence
+
+from benchmark.console import say
+from benchmark.datasets.card import Card, find_card
+from benchmark.datasets.cohort import Cohort, load_cohort
+from benchmark.datasets.demo.cohorts import DEMO_COHORTS, draw_cohort
+from benchmark.errors import UserError
+from benchmark.workspace import Workspace
+
+NOTICES_SHOWN = 8
+
+
+def find_cards(data: Sequence[str]) -> list[Card]:
+    cards = [find_card(each) for each in data]
+    names = [card.name for card in cards]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(
+            f"--data gives two cohorts called {twice[0]!r}. Give each card its own name."
+        )
+    return cards
+
+
+def demo_cards(datasets: Sequence[str], workspace: Workspace, slides: int | None) -> list[Card]:
+    if missing := [name for name in datasets if name not in DEMO_COHORTS]:
+        raise UserError(
+            f"There is no drawn stand-in for {missing[0]}. Give its slides with --data."
+        )
+    return [draw_cohort(name, workspace.demo, slides) for name in datasets]
+
+
+def splits_by_card(cards: Sequence[Card], splits: Sequence[str]) -> dict[str, str]:
+    names, chosen = [card.name for card in cards], {}
+    for value in splits:
+        name, _, split = value.partition("=")
+        if name in names and split:
+            chosen[name] = split
+        elif len(cards) == 1:
+            chosen[names[0]] = value
+        else:
+            raise UserError(
+                f"--split {value}: say which cohort it is for, as in --split {names[0]}=FILE."
+            )
+    return chosen
+
+
+def load_sound_cohorts(
+    cards: Sequence[Card], splits: Sequence[str], workspace: Workspace, freeze: bool = True
+) -> list[Cohort]:
+    """Every cohort, or one error with all that blocks any of them."""
+    chosen = splits_by_card(cards, splits)
+    cohorts = [load_cohort(card, workspace, chosen.get(card.name), freeze) for card in cards]
+    for cohort in cohorts:
+        notices = [problem for problem in cohort.problems if not problem.blocking]
+        for problem in notices[:NOTICES_SHOWN]:
+            say(f"Note: {problem}", "yellow")
+        if len(notices) > NOTICES_SHOWN:
+            say(
+                f"`check` lists {len(notices) - NOTICES_SHOWN} more notes on {cohort.card.name}.",
+                "yellow",
+            )
+    if any(cohort.blocked for cohort in cohorts):
+        raise UserError("\n".join(cohort.obstacles() for cohort in cohorts if cohort.blocked))
+    return cohorts

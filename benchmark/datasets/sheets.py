@@ -1,0 +1,116 @@
+"""Tables of slides, as people and spreadsheets save them: manifests and split files."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from benchmark.errors import UserError, reading
+from benchmark.text import from_text
+
+MAX_BYTES = 64 << 20
+MAX_ROWS, MAX_COLUMNS = 200_000, 1_000
+HEADINGS = {
+    "slide": ("slide", "slideid", "slidename", "filename", "file"),
+    "patient": ("patient", "patientid", "caseid", "case"),
+    "mpp": ("mpp",),
+    "split": ("split",),
+    **{flag: (flag,) for flag in ("include", "exclude", "negative", "partial")},
+}
+"""For each column, the headings that mean it. The first that a table has is used."""
+
+Cells = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    columns: set[str]
+    unused: list[str]
+    preamble: str
+    """Whatever stands above the header."""
+    rows: dict[int, dict[str, str]]
+    """By the line or row number that the user sees."""
+
+    def error(self, row: int, cause: str) -> UserError:
+        return UserError(f"{self.path}, row {row}: {cause}.")
+
+
+def read_sheet(path: Path) -> Sheet:
+    """The table under the first row that has a `slide` heading."""
+    with reading(path, "a table (CSV in UTF-8, or xlsx)"):
+        _check_size(path.stat().st_size)
+        candidates = _worksheets(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
+        sheets = [sheet for cells in candidates if (sheet := _under_header(path, cells))]
+    if not sheets:
+        raise UserError(f"{path} has no column headed 'slide'.")
+    if path.suffix.lower() == ".xlsx" and len(sheets) > 1:
+        raise UserError(f"{path} has {len(sheets)} worksheets with a 'slide' column. Keep one.")
+    sheet = max(sheets, key=lambda sheet: len(sheet.columns) + len(sheet.unused))
+    for number, row in sheet.rows.items():
+        if "" in row:
+            raise sheet.error(number, f"{row['']!r} lies under no heading. Is a comma unquoted?")
+        if not row["slide"]:
+            raise sheet.error(number, "the slide is blank")
+    return sheet
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
+
+
+def _delimited(path: Path) -> Iterator[Cells]:
+    text = path.read_text(encoding="utf-8-sig")
+    for delimiter in ",;\t|":
+        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        yield list(islice(rows, MAX_ROWS + 1))
+
+
+def _worksheets(path: Path) -> Iterator[Cells]:
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        _check_size(sum(member.file_size for member in archive.infolist()))
+    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    for page in book.worksheets:
+        page.reset_dimensions()  # type: ignore[attr-defined]  # Writers often misstate them.
+        rows = islice(page.iter_rows(values_only=True), MAX_ROWS + 1)
+        yield [["" if cell is None else str(cell) for cell in row[:MAX_COLUMNS]] for row in rows]
+
+
+def _under_header(path: Path, cells: Cells) -> Sheet | None:
+    if len(cells) > MAX_ROWS:
+        raise ValueError(f"it has over {MAX_ROWS:,} rows")
+    for start, header in enumerate(cells):
+        headings = [re.sub(r"[\W_]+", "", cell.casefold()) for cell in header]
+        places = {
+            column: headings.index(name)
+            for column, names in HEADINGS.items()
+            for name in reversed(names)
+            if name in headings
+        }
+        # A line above the table may say "File", too.
+        if "slide" not in places or (headings[places["slide"]] == "file" and len(places) == 1):
+            continue
+        if twice := [header[i] for i in places.values() if headings.count(headings[i]) > 1]:
+            raise ValueError(f"two columns are headed {twice[0]!r}")
+        rows = {}
+        for number, line in enumerate(cells[start + 1 :], start + 2):
+            row = [from_text(cell).strip() for cell in line]
+            if any(row) and row != [from_text(cell).strip() for cell in header]:
+                rows[number] = {column: "".join(row[i : i + 1]) for column, i in places.items()}
+                if overflow := "".join(row[len(header) :]):
+                    rows[number][""] = overflow
+        unused = [
+            cell.strip()
+            for i, cell in enumerate(header)
+            if cell.strip() and i not in places.values()
+        ]
+        preamble = "\n".join(" ".join(line) for line in cells[:start])
+        return Sheet(path, set(places), unused, preamble, rows)
+    return None

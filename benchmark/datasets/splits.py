@@ -1,0 +1,138 @@
+"""6:2:2 splits by slide, with each patient's slides together, and the file that freezes one."""
+
+import csv
+import io
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+from benchmark.datasets.naming import folded
+from benchmark.datasets.sheets import read_sheet
+from benchmark.errors import UserError
+from benchmark.storage import key, publish_text
+from benchmark.text import as_text
+
+Part = Literal["train", "validation", "test"]
+PARTS: tuple[Part, ...] = get_args(Part)
+SHARES: dict[Part, float] = {"train": 0.6, "validation": 0.2, "test": 0.2}
+SPELLINGS: dict[str, Part] = {part: part for part in PARTS}
+SPELLINGS |= {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
+FORMAT = 1
+
+
+class Member(NamedTuple):
+    slide: str
+    patient: str
+    classes: frozenset[int]
+    """The foreground classes in its labels."""
+
+
+class Placement(NamedTuple):
+    patient: str
+    part: Part
+
+
+@dataclass(frozen=True)
+class Split:
+    slides: dict[str, Placement]
+
+    @property
+    def hash(self) -> str:
+        rows = self.slides.items()
+        return key(
+            sorted((folded(slide), folded(patient), part) for slide, (patient, part) in rows)
+        )
+
+    def write(self, path: Path) -> None:
+        text = io.StringIO()
+        text.write(f"# gncaf-bench split format {FORMAT}\n")
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(("slide", "patient", "split"))
+        writer.writerows(
+            map(as_text, (slide, *placed)) for slide, placed in sorted(self.slides.items())
+        )
+        publish_text(path, text.getvalue())
+
+
+def parse_part(text: str) -> Part:
+    if text.casefold() not in SPELLINGS:
+        raise ValueError(f"split is {text!r}; write train, validation or test")
+    return SPELLINGS[text.casefold()]
+
+
+def read_split(path: Path) -> Split:
+    """A frozen split, or any table with `slide` and `split` columns."""
+    sheet = read_sheet(path)
+    version = re.search(r"split format (\d+)", sheet.preamble)
+    if version and int(version[1]) > FORMAT:
+        raise UserError(f"{path} has split format {version[1]}. Upgrade gncaf-bench to read it.")
+    if "split" not in sheet.columns:
+        raise UserError(f"{path} has no column headed 'split'.")
+    slides: dict[str, Placement] = {}
+    for number, row in sheet.rows.items():
+        try:
+            placement = Placement(row.get("patient", ""), parse_part(row["split"]))
+        except ValueError as error:
+            raise sheet.error(number, str(error)) from None
+        if slides.setdefault(row["slide"], placement) != placement:
+            raise sheet.error(number, f"{row['slide']} is listed twice, with different values")
+    return Split(slides)
+
+
+def make_split(
+    members: Sequence[Member],
+    settled: Mapping[str, Part] | None = None,
+    shares: Mapping[Part, float] = SHARES,
+) -> Split:
+    """Place patients one by one, those with the rarest class first, where they are most needed.
+
+    `settled` maps folded patients to the parts that they keep. Ties go by a hash of the patient,
+    so neither a seed nor the order of files has any say.
+    """
+    patients: dict[str, list[Member]] = defaultdict(list)
+    for member in members:
+        patients[folded(member.patient)].append(member)
+    if len(patients) < len(PARTS):
+        raise UserError(f"A split needs at least 3 patients, and there are {len(patients)}.")
+    content = {patient: _content(slides) for patient, slides in patients.items()}
+    totals = _content(members)
+    room = {part: max(round(share * len(members)), 1) for part, share in shares.items()}
+    room["train"] += len(members) - sum(room.values())
+    held: dict[Part, Counter[int]] = {part: Counter() for part in shares}
+    parts: dict[str, Part] = {}
+
+    def place(patient: str, part: Part) -> None:
+        parts[patient] = part
+        room[part] -= len(patients[patient])
+        held.setdefault(part, Counter()).update(content[patient])
+
+    def rarest(patient: str) -> int:
+        return min(content[patient], key=lambda kind: (kind == 0, totals[kind], kind))
+
+    def need(patient: str, part: Part) -> tuple[object, ...]:
+        kind, size = rarest(patient), len(patients[patient])
+        lacking = sum(not held[part][each] for each in content[patient] if each)
+        shortfall = shares[part] * totals[kind] - held[part][kind]
+        return min(room[part] - size, 0), lacking, round(shortfall / shares[part], 6), room[part]
+
+    for patient, part in (settled or {}).items():
+        if patient in patients:
+            room.setdefault(part, 0)
+            place(patient, part)
+    waiting = sorted(
+        patients.keys() - parts.keys(),
+        key=lambda p: (rarest(p) == 0, totals[rarest(p)], -len(patients[p]), key(p)),
+    )
+    for index, patient in enumerate(waiting):
+        empty = [part for part in shares if not held[part]]
+        choices = empty if len(empty) >= len(waiting) - index else list(shares)
+        place(patient, max(choices, key=lambda part: need(patient, part)))
+    return Split({m.slide: Placement(m.patient, parts[folded(m.patient)]) for m in members})
+
+
+def _content(members: Iterable[Member]) -> Counter[int]:
+    """How many slides hold each class. Those without foreground count under 0."""
+    return Counter(kind for member in members for kind in member.classes or {0})

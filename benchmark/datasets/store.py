@@ -1,0 +1,100 @@
+"""A slide's patches, stored once by view and shared by all runs, or read straight from the slide."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmark.datasets.survey import SurveyedSlide
+from benchmark.labels.truth import Truth
+from benchmark.slides.slide import Slide
+from benchmark.storage import Rows, digest, key
+
+VERSION = 1
+BACKGROUND_PER_SLIDE = 256
+
+Selection = Literal["pool", "annotated", "tissue"]
+"""What training draws from; the patches that hold foreground; all patches."""
+
+
+class View(NamedTuple):
+    """`size` pixels across the square that is `zoom` patches wide and centred on the patch."""
+
+    size: int
+    zoom: int = 1
+
+
+class SlidePatches:
+    """Some of one slide's patches. A view of `None` stands for their masks."""
+
+    def __init__(self, slide: SurveyedSlide, selection: Selection) -> None:
+        self.slide = slide
+        self.grid, counts = slide.layout()
+        foreground = counts[:, 1:].any(axis=1)
+        chosen = np.full(len(self.grid), selection == "tissue") | foreground
+        if selection == "pool":
+            background = np.flatnonzero(~foreground & (counts[:, 0] > 0))
+            # Seeded by the slide's name alone, so that every run shares one pool.
+            rng = np.random.default_rng(int(key(slide.entry.id), 16))
+            chosen[rng.permutation(background)[:BACKGROUND_PER_SLIDE]] = True
+        self.indices = np.flatnonzero(chosen)
+        self.foreground = foreground[chosen]
+        self._digest = digest(self.indices.tobytes())
+        self._rows: dict[View | None, Rows] = {}
+        self._reader: Slide | None = None
+        self._truth: Truth | None = None
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def rows(self, view: View | None) -> Rows:
+        if view not in self._rows:
+            survey, side = self.slide.survey, self.slide.card.patch_size
+            name = key(VERSION, survey.pixels_key if view else survey.key, self._digest, view)
+            shape = (view.size, view.size, 3) if view else (side, side)
+            self._rows[view] = Rows(self.slide.cache / "patches" / f"{name}.bin", len(self), shape)
+        return self._rows[view]
+
+    def missing(self, views: Sequence[View]) -> list[View | None]:
+        return [view for view in (None, *views) if not self.rows(view).is_complete()]
+
+    def extract(self, row: int, view: View | None) -> NDArray[Any]:
+        """One patch from the slide and label files, which stay open until `close`."""
+        patch = int(self.indices[row])
+        if view is None:
+            self._truth = self._truth or self.slide.truth(self.grid)
+            return self._truth.mask(patch)
+        self._reader = self._reader or Slide(self.slide.entry.path)
+        return self._reader.read(self.grid.box(patch, view.zoom), view.size, view.size)
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+        if self._truth:
+            self._truth.labels.close()
+        self._reader = self._truth = None
+
+
+class Order(NamedTuple):
+    """Patches to be stored."""
+
+    slide: SurveyedSlide
+    selection: Selection
+    views: Sequence[View]
+
+    def bytes_to_write(self) -> int:
+        patches = SlidePatches(self.slide, self.selection)
+        return sum(patches.rows(view).size for view in patches.missing(self.views))
+
+    def fill(self) -> None:
+        with closing(SlidePatches(self.slide, self.selection)) as patches:
+            for view in patches.missing(self.views):
+                patches.rows(view).write(patches.extract(row, view) for row in range(len(patches)))
+
+
+def feature_rows(slide: SurveyedSlide, encoder_key: str, width: int) -> Rows:
+    """Where the features of all of a slide's patches are stored."""
+    name = key(VERSION, slide.survey.pixels_key, encoder_key)
+    return Rows(slide.cache / "features" / f"{name}.bin", slide.survey.patches, (width,), "float32")

@@ -1,0 +1,294 @@
+"""One pass over a slide and its labels: resolution, grid, truth totals and faults. Cached."""
+
+import math
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+
+from benchmark.datasets.card import Card
+from benchmark.datasets.discovery import Entry
+from benchmark.datasets.imported import adopt_grid
+from benchmark.datasets.problems import Problem, notice
+from benchmark.errors import UserError, reading, some
+from benchmark.labels.images import LabelImage
+from benchmark.labels.legend import BACKGROUND, IGNORE
+from benchmark.labels.outlines import Outlines
+from benchmark.labels.shapes import Drawing, Frame
+from benchmark.labels.truth import Labels, Truth
+from benchmark.slides.grid import Grid, lattice, on_tissue
+from benchmark.slides.pyramid import Box
+from benchmark.slides.slide import Slide
+from benchmark.slides.tissue import TISSUE_MPP, find_tissue
+from benchmark.storage import Rows, digest, fingerprint, key, publish_text
+
+VERSION = 1
+DRAWN_MARK = "Drawn by gncaf-bench for its demo; not a patient's tissue"
+MAX_OFF_SLIDE = 0.1
+NOTED_OFF_TISSUE = 0.01
+MAX_CANVAS_MM2 = 25_000
+HOW_TO_EXCLUDE = 'exclude = ["{0}"] in the card, or yes in an `exclude` column of the manifest'
+
+
+class Survey(BaseModel, frozen=True):
+    key: str
+    """Changes with anything that could change this slide's pixels, grid or masks."""
+    pixels_key: str
+    """The same, but for the labels."""
+    fingerprint: str
+    frame: Frame
+    mpp: float
+    step: float
+    patches: int
+    pixels: list[int]
+    """Of each class, within the patches."""
+    missed: list[int]
+    """Of each foreground class, outside them."""
+    damage: list[Box]
+    drawn: bool
+    feature_width: int | None
+    problems: list[Problem]
+
+    @property
+    def classes(self) -> frozenset[int]:
+        """The foreground classes that the slide holds."""
+        return frozenset(np.flatnonzero(np.add(self.pixels, self.missed)).tolist()) - {BACKGROUND}
+
+
+@dataclass(frozen=True)
+class SurveyedSlide:
+    """All that later stages need of one slide. It is small, and can be sent to a worker."""
+
+    card: Card
+    entry: Entry
+    survey: Survey
+    cache: Path
+
+    def table(self) -> Rows:
+        """For each patch: its corner, its cell, and its pixels of each class."""
+        shape = (4 + len(self.card.classes),)
+        return Rows(
+            self.cache / "surveys" / f"{self.survey.key}.bin", self.survey.patches, shape, "float64"
+        )
+
+    def layout(self) -> tuple[Grid, NDArray[np.int64]]:
+        """The grid, and each patch's pixels of each class."""
+        rows = self.table()
+        table = np.fromfile(rows.path, rows.dtype).reshape(rows.count, *rows.shape)
+        grid = Grid(self.survey.step, table[:, :2].copy(), table[:, 2:4].astype(np.int64))
+        return grid, table[:, 4:].astype(np.int64)
+
+    def truth(self, grid: Grid) -> Truth:
+        frame = self.survey.frame
+        labels = open_labels(self.card, self.entry, frame)
+        return Truth(labels, grid, frame[:2], self.card.patch_size, self.survey.damage)
+
+
+def open_labels(card: Card, entry: Entry, frame: Frame | None) -> Labels:
+    file = entry.labels[0] if entry.labels else None
+    unlabelled = IGNORE if entry.partial else BACKGROUND
+    if file and file.is_image:
+        return LabelImage(file.path, card.legend(), frame, unlabelled)
+    drawing = file.drawing(frame) if file else Drawing()
+    return Outlines(drawing, card.legend(), file, unlabelled, card.promotion())
+
+
+def survey_slide(card: Card, cache: Path, entry: Entry) -> SurveyedSlide | list[Problem]:
+    """The slide's survey, or the problems that prevent one."""
+    try:
+        with reading(entry.path, "a slide"):
+            slide_print = fingerprint(entry.path)
+        digests = {file.digest() for file in entry.labels}
+        features = entry.features and fingerprint(entry.features)
+    except (UserError, OSError) as error:
+        return [Problem(entry.id, str(error))]
+    if len(digests) > 1:
+        files = some(map(str, entry.labels))
+        return [
+            Problem(
+                entry.id,
+                f"It has label files that differ: {files}. Narrow `labels` in the card to one.",
+            )
+        ]
+
+    fallback = None if isinstance(card.slide_mpp, dict) else card.slide_mpp
+    source = key(VERSION, entry.id, slide_print, entry.mpp, fallback, card.mpp, card.patch_size)
+    inputs = key(
+        *(source, features, card.features and card.features.encoder, sorted(digests)),
+        *(card.label_rules(), card.max_off_tissue, card.drop_without_foreground),
+        *(entry.negative, entry.partial),
+    )
+    record = cache / "surveys" / f"{inputs}.json"
+    with suppress(FileNotFoundError, ValidationError):
+        known = SurveyedSlide(card, entry, Survey.model_validate_json(record.read_bytes()), cache)
+        # A fingerprint could miss the mending of one tile, and a message could name an old path.
+        unsettled = known.survey.damage or any(each.blocking for each in known.survey.problems)
+        if known.table().is_complete() and not unsettled:
+            return known
+
+    with ExitStack() as files:
+        opened = _open(card, entry, entry.mpp, fallback, files)
+        if isinstance(opened, list):
+            return opened
+        try:
+            survey, table = _measure(card, entry, *opened, keys=(inputs, source, slide_print))
+        except UserError as error:
+            return [Problem(entry.id, str(error))]
+    surveyed = SurveyedSlide(card, entry, survey, cache)
+    surveyed.table().write([table])
+    publish_text(record, survey.model_dump_json())
+    return surveyed
+
+
+def frame_of(slide: Slide, mpp: float | None) -> Frame:
+    pyramid = slide.pyramid
+    return Frame(slide.width, slide.height, mpp, pyramid.scan_origin, pyramid.glass_centre)
+
+
+def _open(
+    card: Card, entry: Entry, stated: float | None, fallback: float | None, files: ExitStack
+) -> tuple[Slide, float, Labels] | list[Problem]:
+    """Each file is tried even if another has failed, so that all faults are reported together."""
+    faults: list[str] = []
+    slide = mpp = labels = None
+    try:
+        slide = files.enter_context(Slide(entry.path))
+        mpp = stated or slide.mpp or fallback
+        if mpp is None:
+            faults.append(
+                f"{entry.path} states no usable resolution. Give its µm/px in an `mpp` column of "
+                f'the manifest, or in the card: slide_mpp = {{ "{entry.id}" = 0.25 }}.'
+            )
+        elif slide.width * slide.height * (mpp / 1000) ** 2 > MAX_CANVAS_MM2:
+            faults.append(
+                f"At {mpp:g} µm/px {entry.path} would cover over {MAX_CANVAS_MM2:,} mm². Is that resolution right?"
+            )
+    except UserError as error:
+        faults.append(str(error))
+    try:
+        labels = files.enter_context(
+            closing(open_labels(card, entry, slide and frame_of(slide, mpp)))
+        )
+        if fault := _label_fault(card, entry, labels):
+            faults.append(fault)
+    except UserError as error:
+        faults.append(str(error))
+    if slide and mpp and labels and not faults:
+        return slide, mpp, labels
+    return [Problem(entry.id, fault) for fault in faults]
+
+
+def _label_fault(card: Card, entry: Entry, labels: Labels) -> str | None:
+    if entry.negative or (entry.labels and labels.is_empty and card.drop_without_foreground):
+        return None
+    if labels.is_empty:
+        cause = (
+            f"{entry.labels[0]} is empty of areas"
+            if entry.labels
+            else f"No label file matches {entry.path}"
+        )
+        return (
+            f"{cause}. Exclude the slide ({HOW_TO_EXCLUDE.format(entry.id)}) or, if it was "
+            "read and holds no foreground, declare it `negative` in the same way."
+        )
+    if labels.lacks_region:
+        return f"{entry.labels[0]} marks no annotated region ({some(card.region)}). Draw one, or exclude the slide."
+    return None
+
+
+def _measure(
+    card: Card, entry: Entry, slide: Slide, mpp: float, labels: Labels, keys: tuple[str, str, str]
+) -> tuple[Survey, NDArray[np.float64]]:
+    feature_width = None
+    if entry.features:
+        grid, feature_width = adopt_grid(entry.features, slide, mpp, card)
+    else:
+        canvas = lattice(slide.width, slide.height, card.patch_size * card.mpp / mpp)
+        grid = on_tissue(canvas, find_tissue(slide, mpp), TISSUE_MPP / mpp)
+    level = slide.pyramid.level_for(grid.step / card.patch_size)
+    for patch in range(len(grid)):
+        slide.inspect(grid.box(patch), level)
+    # Damage to a coarser level is made good from a finer one, and costs no pixel.
+    damage = sorted(box for damaged, box in slide.damage if damaged <= level)
+
+    truth = Truth(labels, grid, (slide.width, slide.height), card.patch_size, damage)
+    counts, missed = truth.counts(len(card.classes)), truth.missed(len(card.classes))
+    inputs, source, slide_print = keys
+    survey = Survey(
+        key=key(inputs, damage),
+        pixels_key=key(source, digest(grid.boxes().tobytes()), damage),
+        fingerprint=slide_print,
+        frame=frame_of(slide, mpp),
+        mpp=mpp,
+        step=grid.step,
+        patches=len(grid),
+        pixels=counts.sum(axis=0).tolist(),
+        missed=missed.tolist(),
+        damage=damage,
+        drawn=DRAWN_MARK in slide.pyramid.description,
+        feature_width=feature_width,
+        problems=[],
+    )
+    survey.problems.extend(_slide_findings(card, entry, slide, survey))
+    survey.problems.extend(_label_findings(card, entry, labels, survey))
+    return survey, np.hstack([grid.corners, grid.cells, counts])
+
+
+def _slide_findings(card: Card, entry: Entry, slide: Slide, survey: Survey) -> list[Problem]:
+    found = []
+    if slide.mpp and not math.isclose(slide.mpp, survey.mpp, rel_tol=0.02):
+        found.append(f"The file says {slide.mpp:g} µm/px; the stated {survey.mpp:g} is used.")
+    if survey.mpp > 1.25 * card.mpp:
+        found.append(
+            f"At {survey.mpp:g} µm/px it is coarser than the card's {card.mpp:g}, and is enlarged."
+        )
+    if not math.isclose(span := survey.step * survey.mpp, card.patch_size * card.mpp, rel_tol=0.02):
+        found.append(
+            f"Its imported patches span {span:.0f} µm, not {card.patch_size * card.mpp:g}."
+        )
+    if not survey.patches:
+        found.append("No tissue was found, so it has no patches.")
+    if slide.damage:
+        places = some(
+            f"({box.left:.0f}, {box.top:.0f}) at level {level}"
+            for level, box in sorted(slide.damage)
+        )
+        effect = (
+            "Those pixels are ignored in training and scores"
+            if survey.damage
+            else "A finer level is read there"
+        )
+        found.append(f"{entry.path.name} has corrupt tiles: {places}. {effect}.")
+    return [notice(entry.id, message) for message in found]
+
+
+def _label_findings(card: Card, entry: Entry, labels: Labels, survey: Survey) -> list[Problem]:
+    found = []
+    if labels.not_drawn:
+        kinds = ", ".join(f"{kind}: {count}" for kind, count in sorted(labels.not_drawn.items()))
+        found.append(notice(entry.id, f"Not drawn from {entry.labels[0].name}: {kinds}."))
+    if entry.negative and survey.classes:
+        found.append(
+            Problem(entry.id, f"It is declared negative, but {entry.labels[0]} holds foreground.")
+        )
+    off_slide = labels.share_outside(*survey.frame[:2])
+    missed = sum(survey.missed) / max(sum(survey.missed) + sum(survey.pixels[1:]), 1)
+    off_tissue = (1 - off_slide) * missed
+    if off_slide + off_tissue > NOTED_OFF_TISSUE:
+        blocking = off_slide > MAX_OFF_SLIDE or off_tissue > card.max_off_tissue
+        advice = (
+            "Were they drawn at another scale, or for another slide? Mend them or exclude the "
+            "slide. If the tissue is only too pale to find, raise max_off_tissue in the card."
+            if blocking
+            else "What is off the tissue counts as missed."
+        )
+        shares = f"{off_slide:.0%} lies off the slide and {off_tissue:.0%} off the tissue"
+        found.append(
+            Problem(
+                entry.id, f"Of the labels in {entry.labels[0].name}, {shares}. {advice}", blocking
+            )
+        )
+    return found

@@ -1,0 +1,49 @@
+"""Mistakes that a user can mend, as opposed to faults of the program."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+
+class UserError(Exception):
+    """Shown as one message, with no traceback. It names the file, the cause and the fix."""
+
+
+def is_users_mistake(error: BaseException) -> bool:
+    # The model packages' errors can only have been raised if those packages are loaded, and
+    # loading them here would bring in torch.
+    elsewhere = {"gncaf.weights": "WeightsError", "baselines.registry": "RegistryError"}
+    loaded = [getattr(sys.modules[m], name) for m, name in elsewhere.items() if m in sys.modules]
+    return isinstance(error, (UserError, OSError, *loaded))
+
+
+@contextmanager
+def reading(path: object, kind: str) -> Iterator[None]:
+    """Libraries meet a broken file with errors of every type. All of them mean the same here."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"{path} cannot be read as {kind}: {str(error).rstrip('.') or type(error).__name__}."
+        ) from error
+
+
+def explain(error: ValidationError) -> str:
+    """Pydantic's findings on one line."""
+    return "; ".join(
+        f"{'.'.join(map(str, found['loc']))}: {found['msg'].removeprefix('Value error, ')}".lstrip(
+            ": "
+        )
+        for found in error.errors()
+    )
+
+
+def some(names: Iterable[str], most: int = 8) -> str:
+    """The first few names, and how many more there are."""
+    listed = list(names)
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more

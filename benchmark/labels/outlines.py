@@ -1,0 +1,131 @@
+"""Classified outlines, painted largest first so that smaller ones lie on top."""
+
+from collections import Counter
+from functools import cache
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from benchmark.labels.legend import BACKGROUND, IGNORE, MARKER, REGION, SKIP, UNCLASSIFIED, Legend
+from benchmark.labels.shapes import Drawing
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.uint8]
+
+
+class Outlines:
+    """`unlabelled` is the value where nothing is drawn. With `promote=(a, b)`, a shape of class
+    `a` that holds a marker becomes class `b`."""
+
+    def __init__(
+        self,
+        drawing: Drawing,
+        legend: Legend,
+        file: object = None,
+        unlabelled: int = BACKGROUND,
+        promote: tuple[int, int] | None = None,
+    ) -> None:
+        self.is_empty = not drawing.shapes
+        self.not_drawn = Counter(drawing.not_drawn)
+        self._classes = legend.classes
+        shapes, values = _classify(drawing, legend, file)
+        if promote:
+            self._promote(shapes, values, *promote)
+        if skipped := int((values == SKIP).sum()):
+            self.not_drawn["shapes of skipped classes"] += skipped
+        # Where regions are marked, they alone are annotated.
+        regions = shapes[values == REGION]
+        self._region = shapely.union_all(regions) if len(regions) else None
+        self._unlabelled = BACKGROUND if len(regions) else unlabelled
+        self.lacks_region = legend.marks_regions and not len(regions)
+
+        drawn = ~np.isin(values, (MARKER, REGION, SKIP))
+        order = np.lexsort((values[drawn], -shapely.area(shapes[drawn])))
+        self._shapes, self._values = shapes[drawn][order], values[drawn][order]
+        self._tree = shapely.STRtree(self._shapes)
+        self._foreground = self._shapes[(self._values != BACKGROUND) & (self._values != IGNORE)]
+        self._edges = cache(lambda index: _edges(self._shapes[index]))
+        self._region_edges = _edges(self._region) if self._region else None
+
+    def sample(self, xs: Floats, ys: Floats) -> Mask:
+        """The value at each of the rising level-0 coordinates: (len(ys), len(xs))."""
+        mask = np.full((len(ys), len(xs)), self._unlabelled, np.uint8)
+        for index in sorted(self._tree.query(shapely.box(xs[0], ys[0], xs[-1], ys[-1]))):
+            mask[_inside(self._edges(index), xs, ys)] = self._values[index]
+        if self._region_edges is not None:
+            mask[~_inside(self._region_edges, xs, ys)] = IGNORE
+        return mask
+
+    def may_hold_foreground(self, boxes: Floats) -> NDArray[np.bool_]:
+        touched = np.zeros(len(boxes), bool)
+        touched[shapely.STRtree(shapely.box(*boxes.T)).query(self._foreground, "intersects")[1]] = (
+            True
+        )
+        return touched
+
+    def share_outside(self, width: int, height: int) -> float:
+        """How much of the outlined foreground lies off a slide of this size."""
+        total = shapely.area(self._foreground).sum()
+        within = shapely.intersection(self._foreground, shapely.box(0, 0, width, height))
+        return float(1 - shapely.area(within).sum() / total) if total else 0.0
+
+    def areas(self) -> dict[str, float]:
+        """The exact level-0 px² that each foreground class keeps after painting."""
+        areas = dict.fromkeys(self._classes[1:], 0.0)
+        for index, (shape, value) in enumerate(zip(self._shapes, self._values, strict=True)):
+            if value not in (BACKGROUND, IGNORE):
+                above = [other for other in self._tree.query(shape) if other > index]
+                seen = shape.difference(shapely.union_all(self._shapes[above])) if above else shape
+                areas[self._classes[value]] += (seen & self._region if self._region else seen).area
+        return areas
+
+    def close(self) -> None:
+        self._edges.cache_clear()
+
+    def _promote(self, shapes: NDArray[np.object_], values: Mask, source: int, target: int) -> None:
+        hosts = np.flatnonzero((values == source) | (values == target))
+        tree = shapely.STRtree(shapes[hosts])
+        for marker in shapes[values == MARKER]:
+            near = hosts[tree.query(marker)]
+            holders = near[
+                shapely.area(shapely.intersection(shapes[near], marker)) > marker.area / 2
+            ]
+            values[holders] = target
+            if not len(holders):
+                self.not_drawn[f"markers outside any {self._classes[source]}"] += 1
+
+
+def _classify(drawing: Drawing, legend: Legend, file: object) -> tuple[NDArray[np.object_], Mask]:
+    names = {(shape.name, shape.colour) for shape in drawing.shapes}
+    values = {pair: legend.find(*pair) for pair in names}
+    unknown = {name or colour or UNCLASSIFIED for (name, colour), v in values.items() if v is None}
+    if unknown:
+        raise legend.unknown(file, sorted(unknown))
+    return (
+        np.array([shape.geometry for shape in drawing.shapes], object),
+        np.array([values[shape.name, shape.colour] for shape in drawing.shapes], np.uint8),
+    )
+
+
+def _edges(geometry: BaseGeometry) -> Floats:
+    """Rows x0, y0, x1, y1 of all ring segments, each running down the slide."""
+    points, ring = shapely.get_coordinates(
+        shapely.get_rings(shapely.get_parts(geometry)), return_index=True
+    )
+    edges = np.hstack([points[:-1], points[1:]])[ring[:-1] == ring[1:]]
+    return np.where(edges[:, [1]] <= edges[:, [3]], edges, edges[:, [2, 3, 0, 1]]).T.copy()
+
+
+def _inside(edges: Floats, xs: Floats, ys: Floats) -> NDArray[np.bool_]:
+    """Scanline fill of valid geometry: a point is inside after an odd number of crossings."""
+    x0, y0, x1, y1 = edges[:, (edges[1] <= ys[-1]) & (edges[3] > ys[0])]
+    first = np.searchsorted(ys, y0)
+    crossed = np.searchsorted(ys, y1) - first
+    edge = np.repeat(np.arange(len(first)), crossed)
+    row = np.arange(len(edge)) + (first - crossed.cumsum() + crossed)[edge]
+    x = x0[edge] + (ys[row] - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
+    toggles = np.zeros((len(xs) + 1, len(ys)), bool)
+    np.logical_xor.at(toggles, (np.searchsorted(xs, x), row), True)
+    return np.logical_xor.accumulate(toggles[:-1], axis=0).T

@@ -1,0 +1,62 @@
+"""A slide's labels on its patch grid: the masks that training and scoring see."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from benchmark.labels.images import LabelImage
+from benchmark.labels.legend import IGNORE
+from benchmark.labels.outlines import Mask, Outlines
+from benchmark.slides.grid import Grid, lattice
+from benchmark.slides.pyramid import Box
+
+Labels = Outlines | LabelImage
+
+
+class Truth:
+    """A mask's pixel takes the label at its centre. It is ignored off the slide, on a damaged
+    tile, and where an earlier patch has it already, which only an imported grid can cause."""
+
+    def __init__(
+        self, labels: Labels, grid: Grid, size: tuple[int, int], side: int, damage: Sequence[Box]
+    ) -> None:
+        self.labels, self._grid, self._size, self._side = labels, grid, size, side
+        self._damaged = len(damage)
+        self._covers = np.vstack([np.reshape(damage, (-1, 4)), grid.boxes()])
+        self._tree = shapely.STRtree(shapely.box(*self._covers.T))
+
+    def mask(self, patch: int) -> Mask:
+        return self._mask(self._grid.box(patch), earlier_patches=patch)
+
+    def counts(self, classes: int) -> NDArray[np.int64]:
+        """The pixels of each class in each patch."""
+        rows = [_count(self.mask(patch), classes) for patch in range(len(self._grid))]
+        return np.array(rows, np.int64).reshape(-1, classes)
+
+    def missed(self, classes: int) -> NDArray[np.int64]:
+        """The foreground pixels of each class that lie in no patch."""
+        canvas = lattice(*self._size, self._grid.step)
+        patches = set(map(tuple, self._grid.corners.tolist()))
+        missed = np.zeros(classes, np.int64)
+        for cell in np.flatnonzero(self.labels.may_hold_foreground(canvas.boxes())).tolist():
+            if tuple(canvas.corners[cell].tolist()) not in patches:
+                missed[1:] += _count(self._mask(canvas.box(cell), len(self._grid)), classes)[1:]
+        return missed
+
+    def _mask(self, box: Box, earlier_patches: int) -> Mask:
+        centres = (np.arange(self._side) + 0.5) * self._grid.step / self._side
+        xs, ys = box.left + centres, box.top + centres
+        mask = self.labels.sample(xs, ys)
+        mask[:, xs >= self._size[0]] = mask[ys >= self._size[1]] = IGNORE
+        for cover in self._tree.query(shapely.box(xs[0], ys[0], xs[-1], ys[-1])):
+            if cover < self._damaged + earlier_patches:
+                left, right = np.searchsorted(xs, self._covers[cover, ::2])
+                top, bottom = np.searchsorted(ys, self._covers[cover, 1::2])
+                mask[top:bottom, left:right] = IGNORE
+        return mask
+
+
+def _count(mask: Mask, classes: int) -> list[int]:
+    return [int(np.count_nonzero(mask == value)) for value in range(classes)]

@@ -1,0 +1,1 @@
+"""Counts, the scores made from them, and the file that holds them."""

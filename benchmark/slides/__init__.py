@@ -1,0 +1,1 @@
+"""Reading slides at a stated resolution, finding tissue, and laying the patch grid."""

@@ -1,0 +1,135 @@
+"""What every image format offers: levels, cut into tiles that decode one at a time."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmark.errors import UserError
+
+LEVEL_TOLERANCE = 1.02
+CACHE_BYTES = 128 << 20
+MAX_UNTILED_PIXELS = 500_000_000
+MAX_SIDE = 1_000_000
+
+Pixels = NDArray[Any]
+
+
+class Box(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    def scaled(self, factor: float) -> "Box":
+        return Box(*(edge * factor for edge in self))
+
+    def whole_pixels(self) -> tuple[int, int, int, int]:
+        """The smallest box on whole pixels that holds this one, rounding error aside."""
+        left, top, right, bottom = (round(edge, 6) for edge in self)
+        return math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
+
+
+class Level(NamedTuple):
+    width: int
+    height: int
+    downsample: float
+    tile_width: int
+    tile_height: int
+
+    def tiles(self, left: int, top: int, right: int, bottom: int) -> Iterator[tuple[int, int]]:
+        """The (row, column) of each tile under a box of this level's pixels."""
+
+        def span(start: int, stop: int, side: int, tile: int) -> range:
+            start, stop = max(start, 0), min(stop, side)
+            return range(start // tile, -(-stop // tile)) if start < stop else range(0)
+
+        return product(
+            span(top, bottom, self.height, self.tile_height),
+            span(left, right, self.width, self.tile_width),
+        )
+
+
+class DamagedTileError(Exception):
+    """One tile cannot be decoded. The others still can."""
+
+
+class Pyramid(ABC):
+    levels: list[Level]
+    mpp: tuple[float, float] | None = None
+    """µm/px in x and y, as the file states them."""
+    scan_origin: tuple[float, float] = (0.0, 0.0)
+    """Where the scanned area starts on the canvas. QuPath counts from there."""
+    glass_centre: tuple[float, float] | None = None
+    """Where the centre of the glass lies on the canvas. NDP.view counts from there."""
+    description: str = ""
+
+    @abstractmethod
+    def decode(self, level: int, row: int, column: int) -> Pixels | None:
+        """One tile as (height, width, samples), or None where the file holds none."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def level_for(self, downsample: float) -> int:
+        """The coarsest level that is, within the tolerance, at least as fine as asked."""
+        limit = downsample * LEVEL_TOLERANCE
+        return max(
+            (i for i, level in enumerate(self.levels) if level.downsample <= limit), default=0
+        )
+
+
+class Mosaic:
+    """Regions of a pyramid, put together from tiles that are each decoded once."""
+
+    def __init__(
+        self, levels: list[Level], decode: Callable[[int, int, int], Pixels | None], blank: Pixels
+    ) -> None:
+        self._levels, self._blank = levels, blank
+        tile_bytes = levels[0].tile_width * levels[0].tile_height * blank.nbytes
+        self.tile = lru_cache(max(CACHE_BYTES // tile_bytes, 2))(decode)
+
+    def region(self, index: int, left: int, top: int, right: int, bottom: int) -> Pixels:
+        """A box of a level's pixels; blank where it overhangs or no tile exists."""
+        level = self._levels[index]
+        shape = (bottom - top, right - left, *self._blank.shape)
+        region = np.full(shape, self._blank.flat[0], self._blank.dtype)
+        for row, column in level.tiles(left, top, right, bottom):
+            if (tile := self.tile(index, row, column)) is not None:
+                x, y = column * level.tile_width, row * level.tile_height
+                x0, x1 = max(left, x), min(right, x + tile.shape[1], level.width)
+                y0, y1 = max(top, y), min(bottom, y + tile.shape[0], level.height)
+                part = tile[y0 - y : y1 - y, x0 - x : x1 - x]
+                region[y0 - top : y1 - top, x0 - left : x1 - left] = part
+        return region
+
+
+def downsample_between(full: tuple[int, int], reduced: tuple[int, int]) -> float | None:
+    """The factor from one (width, height) to another, or None if the shapes do not agree.
+
+    Sizes are rounded when a level is made, so a whole factor that explains both sides wins over
+    their ratio.
+    """
+    ratio = max(full) / max(reduced)
+    for factor, slack in ((2.0 ** round(math.log2(ratio)), 1), (round(ratio), 1), (ratio, 2)):
+        if factor and all(abs(a / factor - b) < slack for a, b in zip(full, reduced, strict=True)):
+            return float(factor)
+    return None
+
+
+def check_size(path: Path, level: Level) -> None:
+    if not 0 < min(level.width, level.height) <= max(level.width, level.height) <= MAX_SIDE:
+        raise UserError(
+            f"{path} is {level.width:,} × {level.height:,} px. A side can be 1 to {MAX_SIDE:,} px."
+        )
+    if level.tile_width * level.tile_height > MAX_UNTILED_PIXELS:
+        raise UserError(
+            f"{path} holds more than {MAX_UNTILED_PIXELS:,} pixels in one piece. "
+            "Save it as a tiled pyramidal TIFF."
+        )

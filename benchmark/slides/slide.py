@@ -1,0 +1,131 @@
+"""A slide of any format, read as RGB at any resolution."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import openslide
+from PIL import Image
+
+from benchmark.errors import reading
+from benchmark.slides.picture import PicturePyramid
+from benchmark.slides.pyramid import Box, DamagedTileError, Mosaic, Pixels, Pyramid
+from benchmark.slides.scanner import ScannerPyramid
+from benchmark.slides.tiff import TiffPyramid
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+SLIDE_SUFFIXES = (
+    *(".ome.tiff", ".ome.tif", ".tiff", ".tif", ".svs", ".ndpi", ".mrxs", ".scn", ".bif"),
+    *(".vms", ".vmu", ".svslide", ".czi", ".dcm", ".avs", *PICTURE_SUFFIXES),
+)
+PLAUSIBLE_MPP = (0.01, 20.0)
+"""Anything coarser is a screen's or a printer's dots per inch, which says nothing of the tissue."""
+WHITE = np.full(3, 255, np.uint8)
+BLOCK = 2048
+
+
+class Slide:
+    """Places are in level-0 pixels. What is missing, transparent or off the edge reads as white."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with reading(path, "a slide"):
+            self.pyramid = _open(path)
+        self.width, self.height = self.pyramid.levels[0][:2]
+        self.damage: set[tuple[int, Box]] = set()
+        """The level and place of each tile that has failed to decode so far."""
+        self._mosaic = Mosaic(self.pyramid.levels, self._tile, WHITE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._mosaic.tile.cache_clear()
+        self.pyramid.close()
+
+    @property
+    def mpp(self) -> float | None:
+        """The µm/px that the file states, if it is believable and the pixels are square."""
+        if self.pyramid.mpp is None:
+            return None
+        x, y = self.pyramid.mpp
+        believable = PLAUSIBLE_MPP[0] <= x <= PLAUSIBLE_MPP[1] and math.isclose(x, y, rel_tol=0.02)
+        return round((x + y) / 2, 6) if believable else None
+
+    def read(self, box: Box, width: int, height: int, level: int | None = None) -> Pixels:
+        """`box` resampled to (height, width, 3), from the coarsest level that is fine enough."""
+        if level is None:
+            level = self.pyramid.level_for((box.right - box.left) / width)
+        box = box.scaled(1 / self.pyramid.levels[level].downsample)
+        left, top, right, bottom = box.whole_pixels()
+        region = self._mosaic.region(level, left, top, right, bottom)
+        if region.shape[:2] == (height, width) and np.allclose(
+            box, (left, top, right, bottom), 0, 1e-6
+        ):
+            return region
+        inside = np.clip(np.subtract(box, (left, top) * 2), 0, (right - left, bottom - top) * 2)
+        resized = Image.fromarray(region).resize(
+            (width, height), Image.Resampling.BILINEAR, tuple(inside)
+        )
+        return np.asarray(resized)
+
+    def overview(self, downsample: float) -> Iterator[tuple[tuple[slice, slice], Pixels]]:
+        """The whole slide, reduced, in blocks of bounded memory: (rows, columns) and pixels."""
+        finer = downsample / self.pyramid.levels[self.pyramid.level_for(downsample)].downsample
+        side = max(int(BLOCK / max(finer, 1)), 1)
+        height, width = self.overview_shape(downsample)
+        for top, left in product(range(0, height, side), range(0, width, side)):
+            right, bottom = min(left + side, width), min(top + side, height)
+            box = Box(left, top, right, bottom).scaled(downsample)
+            yield np.s_[top:bottom, left:right], self.read(box, right - left, bottom - top)
+
+    def overview_shape(self, downsample: float) -> tuple[int, int]:
+        return math.ceil(self.height / downsample), math.ceil(self.width / downsample)
+
+    def inspect(self, box: Box, level: int) -> None:
+        """Decode the tiles under `box`, so that `damage` knows of any that fail."""
+        shape = self.pyramid.levels[level]
+        for row, column in shape.tiles(*box.scaled(1 / shape.downsample).whole_pixels()):
+            self._mosaic.tile(level, row, column)
+
+    def _tile(self, level: int, row: int, column: int) -> Pixels | None:
+        try:
+            tile = self.pyramid.decode(level, row, column)
+        except DamagedTileError:
+            _, _, factor, width, height = self.pyramid.levels[level]
+            box = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+            self.damage.add((level, box.scaled(factor)))
+            return self.read(box.scaled(factor), width, height, level - 1) if level else None
+        if tile is None or tile.shape[-1] == 3:
+            return tile
+        layer = Image.fromarray(tile)
+        white = Image.new("RGB", layer.size, "white")
+        white.paste(layer, mask=layer)
+        return np.asarray(white)
+
+
+def _open(path: Path) -> Pyramid:
+    if path.suffix.lower() in PICTURE_SUFFIXES:
+        return PicturePyramid(path, "RGBA")
+    if openslide.OpenSlide.detect_format(path) not in (None, "aperio", "generic-tiff"):
+        return ScannerPyramid(path)
+    tiff = TiffPyramid(path)
+    if tiff.needs_openslide:
+        tiff.close()
+        scanned = ScannerPyramid(path)
+        scanned.mpp = tiff.mpp
+        return scanned
+    if (
+        tiff.first.dtype != np.uint8
+        or tiff.first.photometric not in (2, 6)
+        or tiff.first.samplesperpixel > 4
+    ):
+        tiff.close()
+        raise ValueError("it is not an 8-bit RGB image")
+    return tiff

@@ -1,0 +1,1 @@
+"""What each table runs, and how those runs are planned and launched."""

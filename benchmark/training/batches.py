@@ -1,0 +1,151 @@
+"""Batches of fixed shape: drawn at random for training, and in order for scoring."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from benchmark.datasets.store import Selection, SlidePatches, View, feature_rows
+from benchmark.datasets.survey import SurveyedSlide
+from benchmark.settings import Settings
+from benchmark.training.device import Device
+from gncaf.graph import EMPTY, GridGraph
+
+SCORING_BATCH = 32
+"""Fixed, since another shape could round a logit differently and so change a count."""
+
+Sample = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Context:
+    """Which stored features a model reads, and how far around each patch."""
+
+    encoder_key: str
+    width: int
+    hops: int
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a model declares that it needs of each patch."""
+
+    views: dict[str, View]
+    context: Context | None = None
+
+
+class PatchSet:
+    """The selected patches of many slides, numbered through."""
+
+    def __init__(
+        self, slides: Sequence[SurveyedSlide], selection: Selection, inputs: Inputs
+    ) -> None:
+        self.slides = [SlidePatches(slide, selection) for slide in slides]
+        self.slide_of = np.repeat(np.arange(len(slides)), [len(each) for each in self.slides])
+        self.foreground = np.concatenate([each.foreground for each in self.slides])
+        self._first = np.searchsorted(self.slide_of, np.arange(len(slides)))
+        self._context = context = inputs.context
+        self._views: dict[str, View | None] = {"mask": None, **inputs.views}
+        self._streamed = [each.missing(list(inputs.views.values())) for each in self.slides]
+        self._open: SlidePatches | None = None
+        if context:
+            self._graphs = [GridGraph(each.grid.cells) for each in self.slides]
+            self._features = [
+                feature_rows(each, context.encoder_key, context.width) for each in slides
+            ]
+
+    def __len__(self) -> int:
+        return len(self.slide_of)
+
+    def sample(self, index: int) -> Sample:
+        slide = self.slide_of[index]
+        patches, row = self.slides[slide], index - self._first[slide]
+        if self._open is not patches:
+            self.close()
+            self._open = patches
+        sample = {
+            name: patches.extract(row, view)
+            if view in self._streamed[slide]
+            else patches.rows(view).read([row])[0]
+            for name, view in self._views.items()
+        }
+        if self._context:
+            [places] = self._graphs[slide].neighbourhoods(
+                [patches.indices[row]], self._context.hops
+            )
+            sample["present"] = present = places != EMPTY
+            sample["neighbours"] = np.zeros((len(places), self._context.width), np.float32)
+            sample["neighbours"][present] = self._features[slide].read(places[present])
+        return sample
+
+    def close(self) -> None:
+        if self._open:
+            self._open.close()
+
+
+class TrainingBatches(Dataset[dict[str, Tensor]]):
+    """The batch of a step is a function of the seed and the step alone."""
+
+    def __init__(self, patches: PatchSet, settings: Settings, seed: int) -> None:
+        self._patches, self._settings, self._seed = patches, settings, seed
+        self._foreground = np.flatnonzero(patches.foreground)
+        self._background = np.flatnonzero(~patches.foreground)
+
+    def __getitem__(self, step: int) -> dict[str, Tensor]:
+        rng, size = np.random.default_rng([self._seed, step]), self._settings.batch_size
+        plain = (
+            int(size * (1 - self._settings.foreground_share) + 1e-6) if len(self._background) else 0
+        )
+        chosen = [*rng.choice(self._foreground, size - plain), *rng.choice(self._background, plain)]
+        return _stack([self._augment(self._patches.sample(i), rng.integers(8)) for i in chosen])
+
+    def _augment(self, sample: Sample, symmetry: int) -> Sample:
+        """Flip and turn the pictures. The graph cannot tell directions apart, so it stays."""
+        side = self._settings.size
+        if len(mask := sample["mask"]) != side:
+            centres = (2 * np.arange(side) + 1) * len(mask) // (2 * side)
+            sample["mask"] = mask[centres][:, centres]
+        for name in sample.keys() & {"image", "wide", "mask"}:
+            sample[name] = np.rot90(sample[name][:: 1 if symmetry < 4 else -1], symmetry)
+        return sample
+
+
+class ScoringBatches(Dataset[dict[str, Tensor]]):
+    """Every patch once, in order. The last batch is filled up with copies of the last patch."""
+
+    def __init__(self, patches: PatchSet) -> None:
+        self._patches = patches
+
+    def __len__(self) -> int:
+        return -(-len(self._patches) // SCORING_BATCH)
+
+    def __getitem__(self, batch: int) -> dict[str, Tensor]:
+        indices = range(len(self._patches))[batch * SCORING_BATCH :][:SCORING_BATCH]
+        samples = [self._patches.sample(index) for index in indices]
+        return _stack(samples + samples[-1:] * (SCORING_BATCH - len(samples)))
+
+
+def load(
+    batches: Dataset[dict[str, Tensor]], numbers: range, device: Device
+) -> Iterator[dict[str, Tensor]]:
+    yield from DataLoader(
+        batches,
+        batch_size=None,
+        sampler=numbers,
+        num_workers=device.loaders,
+        # Workers inherit the patch set and never touch the GPU, so forking is safe and quick.
+        multiprocessing_context="fork" if device.loaders else None,
+        pin_memory=device.is_cuda,
+        generator=torch.Generator(),  # Or it would draw from the model's random numbers.
+    )
+
+
+def _stack(samples: list[Sample]) -> dict[str, Tensor]:
+    return {
+        name: torch.from_numpy(np.array([each[name] for each in samples])) for name in samples[0]
+    }

@@ -1,0 +1,40 @@
+"""Where things lie in a work directory."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmark.storage import key
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    cache: Path
+    """Surveys, patches and features: all that can be deleted and made again."""
+
+    @classmethod
+    def at(cls, root: Path, cache: Path | None = None) -> "Workspace":
+        return cls(root, cache or root / "cache")
+
+    @property
+    def demo(self) -> Path:
+        return self.root / "demo"
+
+    def split(self, dataset: str) -> Path:
+        return self.root / "splits" / f"{slug(dataset)}.csv"
+
+    def check_page(self, dataset: str) -> Path:
+        return self.root / "checks" / slug(dataset) / "index.html"
+
+    def run(self, dataset: str, model: str, seed: int, run_key: str) -> Path:
+        return self.root / "runs" / slug(dataset) / slug(model) / f"seed{seed}-{run_key}"
+
+    def report(self, name: str) -> Path:
+        return self.root / "reports" / slug(name)
+
+
+def slug(name: str) -> str:
+    """A safe file name, which differs for names that differ."""
+    safe = re.sub(r"[^A-Za-z0-9+_-]+", "-", name).strip("-")[:80]
+    return safe if safe == name else f"{safe}-{key(name)[:6]}"
