@@ -7,11 +7,14 @@ from baselines import (  # noqa: F401 (importing an architecture registers it)
     hooknet,
     selfreg_unet,
     swin_unet,
+    token_decoder,
     transunet,
     unet,
 )
+from baselines.mmseg_adapter import register_mmseg
+from baselines.monai_adapter import register_monai
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale
 from gncaf import Bottleneck
 
-__all__ = ["Bottleneck", "Pretrained", "Scale", "register"]
+__all__ = ["Bottleneck", "Pretrained", "Scale", "register", "register_mmseg", "register_monai"]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from baselines.layers import Bilinear2x, conv_bn_relu, init_linear
+from baselines.losses import IGNORED
 from baselines.registry import register
 from baselines.scale import Scale, heads
 
@@ -21,7 +22,6 @@ KEY_SIDE = 4
 TOKENS_PER_CLUSTER = 8
 MAIN_ROUNDS = 3
 LOSS_WEIGHT = 0.3
-IGNORED = 255
 
 
 def to_map(tokens: Tensor) -> Tensor:

@@ -10,9 +10,8 @@ from baselines.layers import Bilinear2x, TransposedUp, conv_bn_relu, drop_rates,
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale, heads
 from gncaf import Bottleneck
-from gncaf.encoders import without_classifier
 from gncaf.pixels import IMAGENET
-from gncaf.weights import HubWeights, State
+from gncaf.weights import HubWeights, State, without
 
 
 class ChannelAttention(nn.Module):
@@ -60,7 +59,7 @@ class MultiScaleConv(nn.Module):
 
 
 def _start_from_resnet34(network: "H2Former", state: State) -> None:
-    network.resnet.load_state_dict(without_classifier(state))
+    network.resnet.load_state_dict(without(state, "fc"))
 
 
 @register(
@@ -97,11 +96,12 @@ class H2Former(nn.Module):
                 block.mlp = nn.Sequential(block.get_submodule("mlp"), TokenChannelAttention())
             self.transformers.append(pair)
 
+        outputs = [widths[2], widths[1], scale.channels(64, at_least=24)]
         self.decoder = nn.ModuleList(
-            TransposedUp(deeper, width, conv_bn_relu(deeper, width, bias=True))
-            for deeper, width in pairwise(widths[::-1])
+            TransposedUp(deeper, width, conv_bn_relu(deeper, out, bias=True))
+            for (deeper, width), out in zip(pairwise(widths[::-1]), outputs, strict=True)
         )
-        self.head = nn.Sequential(Bilinear2x(), nn.Conv2d(first, num_classes, 1, bias=False))
+        self.head = nn.Sequential(Bilinear2x(), nn.Conv2d(outputs[-1], num_classes, 1, bias=False))
 
     def forward(self, image: Tensor) -> Tensor:
         resnet = self.resnet

@@ -6,12 +6,13 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from baselines.registry import Architecture, RegistryError
+from baselines.registry import Architecture, RegistryError, loading_plugin
 
 ENTRY_POINTS = "gncaf_bench.models"
 OWN_PACKAGES = ("baselines", "benchmark", "gncaf")
@@ -24,16 +25,12 @@ def load_plugins(files: Iterable[Path] = ()) -> None:
         _load_file(file.resolve())
 
 
-def is_built_in(architecture: Architecture) -> bool:
-    return architecture.origin.startswith(f"{__package__}.")
-
-
 def source_digest(architecture: Architecture) -> str | None:
     """A hash of a plugin's code: its module, and those that it imports from its own folder.
 
     Built-in models have none, so that a release that only rewords one keeps finished runs.
     """
-    return None if is_built_in(architecture) else _digest(architecture.origin)
+    return _digest(architecture.plugin) if architecture.plugin else None
 
 
 @cache
@@ -68,7 +65,8 @@ def _imported_from(folder: Path, start: Path) -> set[Path]:
 @cache
 def _load_installed() -> None:
     for entry_point in metadata.entry_points(group=ENTRY_POINTS):
-        entry_point.load()
+        with _loading(entry_point.module, f"The plugin {entry_point.value}"):
+            entry_point.load()
 
 
 @cache
@@ -79,13 +77,20 @@ def _load_file(file: Path) -> None:
         raise RegistryError(f"The plugin {file} is not a Python file.")
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     sys.path.append(str(file.parent))  # As for a script, modules beside it can be imported.
-    try:
+    with _loading(name, str(file)):
         spec.loader.exec_module(module)
+
+
+@contextmanager
+def _loading(module: str, place: str) -> Iterator[None]:
+    token = loading_plugin.set(module)
+    try:
+        yield
     except Exception as error:
-        lines = [
-            frame.lineno
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == str(file)
-        ]
-        where = f"{file}, line {lines[-1]}" if lines else file
-        raise RegistryError(f"{where}: {type(error).__name__}: {error}") from error
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == place]
+        raise RegistryError(
+            f"{place}{''.join(lines[-1:])}: {type(error).__name__}: {error}"
+        ) from error
+    finally:
+        loading_plugin.reset(token)

@@ -1,21 +1,27 @@
 """What each model is called, how it is built, and what it asks of the training loop."""
 
+import importlib.util
 import inspect
 import re
-import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from torch import Tensor, nn
 
 from baselines.scale import Scale
 from gncaf import Bottleneck
+from gncaf.encoders import PatchEncoder
 from gncaf.pixels import UNIT, Normalisation
 from gncaf.weights import HubWeights, State
 
 Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
-WITH_GNCAF = "+gncaf"
+Variant = Literal["gncaf", "gncaf-self", "gncaf-shuffled"]
+"""GNCAF, and two controls with the same parameters: no neighbours, and another patch's."""
+
+loading_plugin: ContextVar[str | None] = ContextVar("loading_plugin", default=None)
+"""The name of the plugin module that is being imported, if any."""
 
 
 class RegistryError(Exception):
@@ -40,13 +46,25 @@ class Architecture:
     wide_view: int | None
     auxiliary_loss: Callable[[Any, Tensor], Tensor] | None
     pretrained: Pretrained | None
-    origin: str
-    """The module that registered it."""
+    deterministic: bool
+    requires: str | None
+    version: str
+    plugin: str | None
 
-    def build(self, num_classes: int, scale: Scale) -> nn.Module:
-        if "scale" in inspect.signature(self.factory).parameters:
-            return self.factory(num_classes, scale=scale)
-        return self.factory(num_classes)
+    @property
+    def is_installed(self) -> bool:
+        return not self.requires or importlib.util.find_spec(self.requires) is not None
+
+    def accepts(self, argument: str) -> bool:
+        return argument in inspect.signature(self.factory).parameters
+
+    def build(
+        self, num_classes: int, scale: Scale, encoder: PatchEncoder | None = None
+    ) -> nn.Module:
+        offered = {"scale": scale, "encoder": encoder}
+        return self.factory(
+            num_classes, **{name: offered[name] for name in offered if self.accepts(name)}
+        )
 
 
 @dataclass(frozen=True)
@@ -54,15 +72,25 @@ class Model:
     """An architecture, alone or with GNCAF: one row of a table."""
 
     architecture: Architecture
-    gncaf: bool
+    variant: Variant | None = None
 
     @property
     def name(self) -> str:
-        return self.architecture.name + WITH_GNCAF * self.gncaf
+        return self.architecture.name + (f"+{self.variant}" if self.variant else "")
 
     @property
     def title(self) -> str:
-        return self.architecture.title + WITH_GNCAF.upper() * self.gncaf
+        return self.architecture.title + (
+            f"+{self.variant.replace('gncaf', 'GNCAF')}" if self.variant else ""
+        )
+
+    @property
+    def is_control(self) -> bool:
+        return self.variant not in (None, "gncaf")
+
+    @property
+    def uses_encoder(self) -> bool:
+        return bool(self.variant) or self.architecture.accepts("encoder")
 
 
 _MODELS: dict[str, Model] = {}
@@ -77,14 +105,15 @@ def register(
     wide_view: int | None = None,
     auxiliary_loss: Callable[[Any, Tensor], Tensor] | None = None,
     pretrained: Pretrained | None = None,
+    deterministic: bool = True,
+    requires: str | None = None,
+    version: str = "",
 ) -> Callable[[Factory], Factory]:
-    """Register `factory(num_classes[, scale])`, whose network maps images to logits.
+    """Register `factory(num_classes[, scale][, encoder])`, whose network maps images to logits.
 
-    Naming the `bottleneck` also registers `name+gncaf`. With `wide_view=4` the network takes a
-    second image of the same size that spans four times the width. With `auxiliary_loss`, it
-    returns `(logits, extras)` while training, and `auxiliary_loss(extras, mask)` joins the loss.
+    Naming the `bottleneck` also registers `name+gncaf` and its controls. docs/models.md explains
+    the other declarations.
     """
-    origin = sys._getframe(1).f_globals["__name__"]
 
     def add(factory: Factory) -> Factory:
         if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
@@ -93,21 +122,23 @@ def register(
                 "Any text can be its title=."
             )
         if name in _MODELS:
-            raise RegistryError(f"The name {name!r} is taken. Registered: {', '.join(_MODELS)}.")
-        place = Bottleneck(bottleneck) if isinstance(bottleneck, str) else bottleneck
+            raise RegistryError(f"The name {name!r} is taken. Registered: {_choices()}.")
         architecture = Architecture(
-            name,
-            title or name,
-            factory,
-            place,
-            normalisation,
-            wide_view,
-            auxiliary_loss,
-            pretrained,
-            origin,
+            name=name,
+            title=title or name,
+            factory=factory,
+            bottleneck=Bottleneck(bottleneck) if isinstance(bottleneck, str) else bottleneck,
+            normalisation=normalisation,
+            wide_view=wide_view,
+            auxiliary_loss=auxiliary_loss,
+            pretrained=pretrained,
+            deterministic=deterministic,
+            requires=requires,
+            version=version,
+            plugin=loading_plugin.get(),
         )
-        for gncaf in (False, True) if place else (False,):
-            model = Model(architecture, gncaf)
+        for variant in (None, *get_args(Variant)) if bottleneck else (None,):
+            model = Model(architecture, variant)
             _MODELS[model.name] = model
         return factory
 
@@ -115,13 +146,25 @@ def register(
 
 
 def models() -> list[Model]:
-    return list(_MODELS.values())
+    """Every model whose library is installed."""
+    return [model for model in _MODELS.values() if model.architecture.is_installed]
 
 
 def find_model(name: str) -> Model:
-    try:
-        return _MODELS[name.strip().lower()]
-    except KeyError:
+    name = name.strip().lower()
+    if name not in _MODELS:
+        host = _MODELS.get(name.partition("+")[0])
+        if host and not host.architecture.bottleneck:
+            raise RegistryError(f"{host.name} names no bottleneck, so there is no {name}.")
+        variants = ", ".join(f"+{variant}" for variant in get_args(Variant))
         raise RegistryError(
-            f"No model is called {name!r}. Choose from: {', '.join(_MODELS)}."
-        ) from None
+            f"No model is called {name!r}. Choose from: {_choices()}; with a bottleneck, also {variants}."
+        )
+    if not (architecture := _MODELS[name].architecture).is_installed:
+        extra = ": pip install '.[mmseg]'" if architecture.requires == "mmseg" else ""
+        raise RegistryError(f"{name} needs {architecture.requires}. Install it{extra}.")
+    return _MODELS[name]
+
+
+def _choices() -> str:
+    return ", ".join(name for name, model in _MODELS.items() if not model.variant)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-NARROWEST = 8
-
 
 @dataclass(frozen=True)
 class Scale:
@@ -12,8 +10,8 @@ class Scale:
     thinning: int = 1
     """The paper's channel counts are divided by this."""
 
-    def channels(self, at_paper_scale: int) -> int:
-        return max(at_paper_scale // self.thinning, NARROWEST)
+    def channels(self, at_paper_scale: int, at_least: int = 8) -> int:
+        return max(at_paper_scale // self.thinning, at_least)
 
 
 def heads(width: int, head_width: int) -> int:

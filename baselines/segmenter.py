@@ -1,6 +1,7 @@
 """Any registered model behind one interface: a batch of stored patches in, logits or a loss out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,50 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from baselines.losses import cross_entropy
 from baselines.registry import Model
 from baselines.scale import Scale
-from gncaf import GNCAF
+from gncaf import GNCAF, GraphOptions
+from gncaf.encoders import ENCODERS, PatchEncoder
+from gncaf.fusion import Fusion
 from gncaf.pixels import Normalise
 from gncaf.weights import load_weights
 
 Batch = Mapping[str, Tensor]
 """`image` and `wide` as (batch, side, side, 3) bytes; `mask`; `neighbours` and `present`."""
+
+
+@dataclass(frozen=True)
+class ContextOptions:
+    feature_width: int = 1024
+    graph: GraphOptions = field(default_factory=GraphOptions)
+    fusion: Fusion = "attention"
+    fine_tune: bool = False
+    """`neighbours` holds images, which the encoder learns to read, in place of stored features."""
+
+
+class NodeFeatures(nn.Module):
+    """Stored or freshly encoded features, shifted and scaled once `standardise` has been called."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int, encoder: PatchEncoder | None) -> None:
+        super().__init__()
+        self.encoder = encoder.requires_grad_() if encoder else None
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(()))
+
+    def forward(self, neighbours: Tensor) -> Tensor:
+        if self.encoder:
+            neighbours = self.encoder(neighbours.flatten(0, 1)).unflatten(0, neighbours.shape[:2])
+        return (neighbours - self.mean) / self.spread
+
+    @torch.no_grad()
+    def standardise(self, batches: Iterable[Batch]) -> None:
+        features = torch.cat([self(batch["neighbours"][:, :1])[:, 0] for batch in batches])
+        self.mean.copy_(features.mean(0))
+        self.spread.copy_(features.var(0).mean().sqrt().clamp(min=1e-6))
 
 
 class Segmenter(nn.Module):
@@ -24,25 +61,32 @@ class Segmenter(nn.Module):
         model: Model,
         num_classes: int,
         scale: Scale,
-        *,
-        feature_width: int = 1024,
-        hops: int = 3,
-        graph_width: int = 128,
+        context: ContextOptions | None = None,
         start: Path | None = None,
+        encoder: PatchEncoder | None = None,
     ) -> None:
         super().__init__()
-        architecture = model.architecture
+        architecture, context = model.architecture, context or ContextOptions()
         self.views = ("image", "wide") if architecture.wide_view else ("image",)
-        self.context = ("neighbours", "present") if model.gncaf else ()
+        self.inputs = (*self.views, "neighbours", "present") if model.variant else self.views
         self.auxiliary_loss = architecture.auxiliary_loss
         self.normalise = Normalise(architecture.normalisation)
-        self.network = architecture.build(num_classes, scale)
+        self.network = architecture.build(num_classes, scale, encoder)
         if start and architecture.pretrained:
             load_weights(start, partial(architecture.pretrained.apply, self.network))
-        if model.gncaf and architecture.bottleneck:
+        self.features = None
+        if model.variant and architecture.bottleneck:
             example = tuple(torch.zeros(1, 3, scale.size, scale.size) for _ in self.views)
+            self.features = NodeFeatures(
+                context.feature_width, encoder if context.fine_tune else None
+            )
             self.network = GNCAF(
-                self.network, architecture.bottleneck, example, feature_width, hops, graph_width
+                self.network,
+                architecture.bottleneck,
+                example,
+                context.feature_width,
+                context.graph,
+                context.fusion,
             )
 
     def forward(self, batch: Batch) -> Tensor:
@@ -57,18 +101,18 @@ class Segmenter(nn.Module):
 
     def _run(self, batch: Batch) -> tuple[Tensor, Any]:
         images = [self.normalise(batch[view]) for view in self.views]
-        output = self.network(*images, **{name: batch[name] for name in self.context})
+        if self.features:
+            neighbours = self.features(batch["neighbours"])
+            output = self.network(*images, neighbours=neighbours, present=batch["present"])
+        else:
+            output = self.network(*images)
         return (output[0], output[1]) if self.auxiliary_loss and self.training else (output, None)
 
 
-def cross_entropy(logits: Tensor, mask: Tensor) -> Tensor:
-    """The mean over pixels whose value is a class. Unlike torch's, it is repeatable on a GPU."""
-    classes = torch.arange(logits.shape[1], device=mask.device)
-    one_hot = mask[:, None] == classes[:, None, None]
-    return -(logits.float().log_softmax(1) * one_hot).sum() / one_hot.sum().clamp(min=1)
-
-
 def parameter_count(model: Model) -> int:
-    """At paper scale, with four classes and UNI's features."""
+    """At paper scale, with four classes and UNI."""
     with torch.device("meta"):
-        return sum(parameter.numel() for parameter in Segmenter(model, 4, Scale()).parameters())
+        encoder = ENCODERS["uni"].build() if model.architecture.accepts("encoder") else None
+        return sum(
+            each.numel() for each in Segmenter(model, 4, Scale(), encoder=encoder).parameters()
+        )

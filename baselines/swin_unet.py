@@ -62,7 +62,7 @@ class SwinUNet(nn.Module):
 
         super().__init__()
         self.size, self.window = scale.size, max(scale.size // 32, 4)
-        widths = [scale.channels(96) << stage for stage in range(4)]
+        widths = [scale.channels(96, at_least=24) << stage for stage in range(4)]
 
         def pair(stage: int) -> nn.Sequential:
             width, side = widths[stage], scale.size // 4 >> stage
@@ -78,7 +78,8 @@ class SwinUNet(nn.Module):
         self.decoder = nn.ModuleList(pair(stage) for stage in range(3))
         self.last = nn.Sequential(nn.LayerNorm(widths[0]), Expand(widths[0], widths[0], factor=4))
         self.head = nn.Conv2d(widths[0], num_classes, 1, bias=False)
-        self.apply(init_linear)
+        if scale.thinning == 1:  # In narrow layers, weights this small would mute the signal.
+            self.apply(init_linear)
 
     def forward(self, image: Tensor) -> Tensor:
         x, skips = self.embed(image), []

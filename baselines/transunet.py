@@ -1,18 +1,19 @@
 """TransUNet (Chen et al., 2021): R50-ViT-B/16 with three skips."""
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from baselines.layers import Bilinear2x, conv_bn_relu, double_conv, init_linear
+from baselines.layers import Bilinear2x, conv_bn_relu, double_conv
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale, heads
 from gncaf import Bottleneck
 from gncaf.pixels import HALF
-from gncaf.weights import HubWeights, State
+from gncaf.weights import HubWeights, State, under
 
 
 def _resnet(scale: Scale) -> Any:
@@ -45,17 +46,14 @@ def _transformer(width: int) -> nn.Sequential:
     blocks = [Block(width, heads(width, 64), qkv_bias=True, norm_layer=norm) for _ in range(12)]
     for block in blocks:
         block.mlp.drop1 = block.mlp.drop2 = nn.Dropout(0.1)  # timm's rate also hits the attention.
-    return nn.Sequential(*blocks, norm(width)).apply(init_linear)
+    return nn.Sequential(*blocks, norm(width))
 
 
 def _start_from_hybrid_vit(network: "TransUNet", state: State) -> None:
-    def under(prefix: str) -> State:
-        return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
-
-    network.resnet.load_state_dict(under("patch_embed.backbone."))
-    network.embed.load_state_dict(under("patch_embed.proj."))
-    network.transformer[:-1].load_state_dict(under("blocks."))
-    network.transformer[-1].load_state_dict(under("norm."))
+    network.resnet.load_state_dict(under(state, "patch_embed.backbone"))
+    network.embed.load_state_dict(under(state, "patch_embed.proj"))
+    network.transformer[:-1].load_state_dict(under(state, "blocks"))
+    network.transformer[-1].load_state_dict(under(state, "norm"))
     grid = state["pos_embed"][:, 1:].unflatten(1, (14, 14)).movedim(-1, 1)
     grid = functional.interpolate(grid, network.side, mode="bilinear", align_corners=True)
     network.positions.data.copy_(grid.flatten(2).mT)
@@ -82,12 +80,13 @@ class TransUNet(nn.Module):
         self.transformer = _transformer(width)
         self.bridge = conv_bn_relu(width, channels(512))
         self.up = Bilinear2x()
+        widths = [channels(each, at_least=16) for each in (512, 256, 128, 64, 16)]
         self.decoder = nn.ModuleList(
-            double_conv(channels(deeper) + channels(skip), channels(out), channels(out))
-            for deeper, skip, out in ((512, 512, 256), (256, 256, 128), (128, 64, 64))
+            double_conv(deeper + channels(skip), out, out)
+            for (deeper, out), skip in zip(pairwise(widths[:4]), (512, 256, 64), strict=True)
         )
-        self.last = double_conv(channels(64), channels(16), channels(16))
-        self.head = nn.Conv2d(channels(16), num_classes, 3, padding=1)
+        self.last = double_conv(widths[3], widths[4], widths[4])
+        self.head = nn.Conv2d(widths[4], num_classes, 3, padding=1)
 
     def forward(self, image: Tensor) -> Tensor:
         stem = self.resnet.stem(image)

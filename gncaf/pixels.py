@@ -16,6 +16,7 @@ class Normalisation(NamedTuple):
 UNIT = Normalisation((0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
 HALF = Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+CLIP = Normalisation((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
 
 
 class Normalise(nn.Module):

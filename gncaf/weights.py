@@ -2,8 +2,10 @@
 
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -19,35 +21,59 @@ class WeightsError(Exception):
 
 @dataclass(frozen=True)
 class HubWeights:
-    """One file of a Hugging Face repository."""
+    """The first of `filenames` that a Hugging Face repository, or a folder like one, holds."""
 
     repository: str
-    filename: str = "model.safetensors"
+    filenames: tuple[str, ...] = ("model.safetensors",)
     gated: bool = False
 
     def cached(self) -> Path | None:
         from huggingface_hub import try_to_load_from_cache
 
-        found = try_to_load_from_cache(self.repository, self.filename)
-        return Path(found) if isinstance(found, str) else None
+        for name in self.filenames:
+            if (file := Path(self.repository) / name).is_file():
+                return file
+            with suppress(ValueError):  # A folder's path is not a valid id.
+                if isinstance(found := try_to_load_from_cache(self.repository, name), str):
+                    return Path(found)
+        return None
 
     def fetch(self) -> Path:
         """The file, from the local cache if it is there, so that no network is needed twice."""
         from huggingface_hub import hf_hub_download
 
-        try:
-            return self.cached() or Path(hf_hub_download(self.repository, self.filename))
-        except Exception as error:  # The hub's HTTP library, and so its errors, vary by release.
-            page = f"https://huggingface.co/{self.repository}"
-            access = f"Request access at {page}, then run `hf auth login`." if self.gated else ""
-            raise WeightsError(
-                f"{self.filename} could not be downloaded from {page} "
-                f"({type(error).__name__}). {access}".strip()
-            ) from error
+        if found := self.cached():
+            return found
+        if Path(self.repository).is_dir():
+            raise WeightsError(f"{self.repository} holds no {' or '.join(self.filenames)}.")
+        for name in self.filenames:
+            try:
+                return Path(hf_hub_download(self.repository, name))
+            except (
+                Exception
+            ) as error:  # The hub's HTTP library, and so its errors, vary by release.
+                cause = type(error).__name__
+        page = f"https://huggingface.co/{self.repository}"
+        access = f" Request access at {page}, then run `hf auth login`." if self.gated else ""
+        raise WeightsError(
+            f"{self.filenames[0]} could not be downloaded from {page} ({cause}).{access}"
+        )
+
+
+def under(state: State, module: str) -> State:
+    """The tensors of one submodule, named from there."""
+    prefix = f"{module}."
+    return {k.removeprefix(prefix): value for k, value in state.items() if k.startswith(prefix)}
+
+
+def without(state: State, *modules: str) -> State:
+    prefixes = tuple(f"{module}." for module in modules)
+    return {name: value for name, value in state.items() if not name.startswith(prefixes)}
 
 
 def load_weights(path: Path, apply: Callable[[State], object]) -> None:
     """Read a safetensors file, or the tensors alone of a PyTorch file, and hand it to `apply`."""
+    state: Any
     try:
         if path.suffix == ".safetensors":
             state = load_file(path)
@@ -56,7 +82,7 @@ def load_weights(path: Path, apply: Callable[[State], object]) -> None:
     except (OSError, EOFError, LookupError, RuntimeError, SafetensorError, pickle.PickleError) as e:
         raise WeightsError(f"{path} is not a file of plain tensors ({type(e).__name__}).") from e
     try:
-        apply(state)
+        apply(state.get("state_dict", state))
     except (AttributeError, KeyError, RuntimeError, TypeError) as error:
         cause = " ".join(str(error).split())[:240]
         raise WeightsError(f"{path} holds the weights of another network: {cause}") from error

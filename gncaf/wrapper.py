@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from gncaf.aggregators import SoftmaxAggregator
-from gncaf.fusion import AttentionFusion, append_context
+from gncaf.aggregators import GraphOptions
+from gncaf.fusion import Fusion, append_context, build_fusion
 
 
 @dataclass(frozen=True)
@@ -64,25 +64,29 @@ class GNCAF(nn.Module):
         bottleneck: Bottleneck | str,
         example: tuple[Tensor, ...],
         feature_width: int,
-        hops: int = 3,
-        graph_width: int = 128,
+        graph: GraphOptions | None = None,
+        fusion: Fusion = "attention",
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.bottleneck = Bottleneck(bottleneck) if isinstance(bottleneck, str) else bottleneck
         host = backbone.get_submodule(self.bottleneck.path)
         _, tokens, width = self._probe(host, example).shape
-        self.aggregator = SoftmaxAggregator(feature_width, width, hops, graph_width)
+        self.graph = graph or GraphOptions()
+        self.aggregator = self.graph.build(feature_width, width)
         self._context: Tensor | None = None
-        if self.bottleneck.own_attention:
+        if self.bottleneck.own_attention and fusion == "attention":
             host.register_forward_pre_hook(self._append_context)
             host.register_forward_hook(self._drop_context)
+            return
+        self.fusion = build_fusion(fusion, tokens, width)
+        if self.bottleneck.own_attention:
+            host.register_forward_pre_hook(self._fuse_input)
         else:
-            self.fusion = AttentionFusion(tokens, width)
             host.register_forward_hook(self._fuse)
 
     def forward(self, *inputs: Tensor, neighbours: Tensor, present: Tensor) -> Any:
-        """The backbone's output, given features on `GridGraph.neighbourhoods` and which exist."""
+        """The backbone's output, given the features within `graph.reach` hops, and which exist."""
         self._context = self.aggregator(neighbours, present)
         output = self.backbone(*inputs)
         self._context = None
@@ -110,6 +114,9 @@ class GNCAF(nn.Module):
     def _fuse(self, _: nn.Module, __: Any, output: Any) -> Any:
         fused = self.fusion(self.bottleneck.tokens(output), self._current_context())
         return self.bottleneck.replace(output, fused)
+
+    def _fuse_input(self, host: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self._fuse(host, None, inputs[0]), *inputs[1:]
 
     def _append_context(self, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         return append_context(inputs[0], self._current_context()), *inputs[1:]

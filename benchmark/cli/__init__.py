@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from benchmark.cli import cohorts, listing, runs
+from benchmark.cli import cohorts, contract, listing, runs
 
 app = typer.Typer(
     help="Benchmarks for whole-slide segmentation, with and without GNCAF.",
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 for command in (runs.run, cohorts.check, cohorts.inspect, cohorts.split, runs.prepare, runs.fetch):
     app.command()(command)
+app.command()(contract.test_model)
 app.command("list")(listing.list_registered)
 
 

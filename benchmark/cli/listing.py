@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,12 +46,20 @@ def _cell(value: object) -> str:
 
 def _models(plugins: list[Path]) -> Listing:
     from baselines.plugins import load_plugins
-    from baselines.registry import models
+    from baselines.registry import find_model, models
     from baselines.segmenter import parameter_count
 
     load_plugins(plugins)
+    count = cache(lambda name: parameter_count(find_model(name)))
     return [
-        {"name": model.name, "title": model.title, "parameters": parameter_count(model)}
+        # A control has the parameters of the model that it is a control for.
+        {
+            "name": model.name,
+            "title": model.title,
+            "parameters": count(
+                f"{model.architecture.name}+gncaf" if model.is_control else model.name
+            ),
+        }
         for model in models()
     ]
 
@@ -75,6 +84,7 @@ def _encoders() -> Listing:
             "size": each.size,
             "weights": each.weights.repository,
             "gated": each.weights.gated,
+            "pretrained_on_tcga": each.pretrained_on_tcga,
         }
         for name, each in ENCODERS.items()
     ]

@@ -32,11 +32,12 @@ def show_row(outcome: Outcome, row: RowOutcome) -> None:
     say("  ".join(cells) + (f"  ({', '.join(marks)})" if marks else ""))
 
 
-def scores_document(outcome: Outcome) -> dict[str, Any]:
+def scores_document(outcomes: list[Outcome]) -> dict[str, Any]:
     scores: list[dict[str, Any]] = []
     failures: list[dict[str, Any]] = []
-    for row, run in outcome.runs:
+    for outcome, row, run in ((each, *pair) for each in outcomes for pair in each.runs):
         identity = {
+            "suite": outcome.suite,
             "dataset": run.dataset,
             "model": row.model,
             "label": row.label,
@@ -62,36 +63,33 @@ def scores_document(outcome: Outcome) -> dict[str, Any]:
                     "demo": bool(record.notice),
                 }
             )
-    return {
-        "notice": outcome.notice,
-        "scale": outcome.scale,
-        "scores": scores,
-        "failures": failures,
-    }
+    notice = next((outcome.notice for outcome in outcomes if outcome.notice), None)
+    return {"notice": notice, "scale": outcomes[0].scale, "scores": scores, "failures": failures}
 
 
-def show_plan(plan: Plan, as_json: bool) -> None:
-    finished = [run.has_its_weights and run.is_finished(plan.choices.part) for run in plan.runs]
+def show_plans(plans: list[Plan], as_json: bool) -> None:
+    choices, files = plans[0].choices, plans[0].sources.files.values()
+    # Told apart by name, since keys need the weights, which a dry run does not fetch.
+    runs = list({str(run): run for plan in plans for run in plan.runs}.values())
+    finished = [run.has_its_weights and run.is_finished(choices.part) for run in runs]
     preparation = preparation_for(
-        plan, [run for run, done in zip(plan.runs, finished, strict=True) if not done]
+        plans[0], [run for run, done in zip(runs, finished, strict=True) if not done]
     )
-    files = plan.sources.files.values()
     if as_json:
-        runs = [
+        listed = [
             {
                 "dataset": run.cohort.card.name,
                 "model": run.model_name,
                 "seed": run.seed,
                 "finished": done,
+                "settings": run.recipe,
             }
-            for run, done in zip(plan.runs, finished, strict=True)
+            for run, done in zip(runs, finished, strict=True)
         ]
         print_json(
             {
-                "notice": demo_notice(
-                    any(cohort.drawn for cohort in plan.cohorts), plan.choices.scale
-                ),
-                "runs": runs,
+                "notice": demo_notice(any(run.cohort.drawn for run in runs), choices.scale),
+                "runs": listed,
                 "weights": [{"name": file.name, "at_hand": file.is_at_hand} for file in files],
                 "disk": {
                     "required_bytes": preparation.required_bytes,
@@ -100,13 +98,13 @@ def show_plan(plan: Plan, as_json: bool) -> None:
             }
         )
         return
-    for run, done in zip(plan.runs, finished, strict=True):
+    for run, done in zip(runs, finished, strict=True):
         print(f"{'finished' if done else 'to do':8}  {run}")
     for file in files:
-        print(
-            f"Weights of {file.name}: {file.local or file.hub.repository} ({'at hand' if file.is_at_hand else 'not here yet'})"
-        )
+        state = "at hand" if file.is_at_hand else "not here yet"
+        print(f"Weights of {file.name}: {file.local or file.hub.repository} ({state})")
     print(
-        f"{finished.count(False)} of {len(finished)} runs to do. Patches and features need {preparation.required_bytes / 1e9:.2f} GB "
-        f"more; held-out patches take {preparation.optional_bytes / 1e9:.2f} GB if the disk allows."
+        f"{finished.count(False)} of {len(finished)} runs to do. Patches and features need "
+        f"{preparation.required_bytes / 1e9:.2f} GB more; held-out patches take "
+        f"{preparation.optional_bytes / 1e9:.2f} GB if the disk allows."
     )

@@ -16,6 +16,9 @@ def run(
     data: flags.Data = None,
     scale: flags.ScaleFlag = None,
     models: flags.Models = None,
+    rows: Annotated[
+        str | None, Option(metavar="A,B", help="Only these rows, by the first word of their label.")
+    ] = None,
     seeds: Annotated[
         str | None, Option(metavar="0,1,2", show_default="three at paper scale, else one")
     ] = None,
@@ -41,7 +44,7 @@ def run(
     from benchmark.console import say
     from benchmark.reporting.formats import as_terminal_text, write_tables
     from benchmark.suites.launch import launch
-    from benchmark.suites.plan import make_plan
+    from benchmark.suites.plan import make_plans
     from benchmark.training.device import choose_devices
     from benchmark.workspace import Workspace
 
@@ -50,28 +53,32 @@ def run(
         scale or ("paper" if data else "demo"), models, changes, encoder, weights, plugins
     )
     choices = replace(
-        choices, seeds=flags.seeds(seeds), part="validation" if validate_only else "test"
+        choices,
+        rows=flags.names(rows),
+        seeds=flags.seeds(seeds),
+        part="validation" if validate_only else "test",
     )
     with flags.keeping_stdout_clean():
-        plan = make_plan(suite, choices, data or [], splits or [], workspace, dry_run)
+        plans = make_plans(suite, choices, data or [], splits or [], workspace, dry_run)
     if dry_run:
-        output.show_plan(plan, as_json)
+        output.show_plans(plans, as_json)
         return
 
-    outcome = launch(
-        plan, lambda: choose_devices(device, choices.scale == "demo", jobs), output.show_row
-    )
-    files = write_tables(outcome, workspace.report(outcome.name))
-    if as_json:
-        flags.print_json(output.scores_document(outcome) | {"files": files})
-    else:
-        print(f"\n{as_terminal_text(outcome)}")
-    say(f"\nWrote {' and '.join(map(str, files))}.")
-    if failed := sum(bool(each.failure) for _, each in outcome.runs):
-        say(
-            f"{failed} of {len(outcome.runs)} runs failed. The same command tries them again.",
-            "red",
+    outcomes, files = [], []
+    for plan in plans:
+        outcome = launch(
+            plan, lambda: choose_devices(device, choices.scale == "demo", jobs), output.show_row
         )
+        outcomes.append(outcome)
+        written = write_tables(outcome, workspace.report(outcome.name))
+        files += written
+        if not as_json:
+            print(f"\n{as_terminal_text(outcome)}\n", flush=True)
+        say(f"Wrote {' and '.join(map(str, written))}.")
+    if as_json:
+        flags.print_json(output.scores_document(outcomes) | {"files": files})
+    if failed := {each.folder for outcome in outcomes for _, each in outcome.runs if each.failure}:
+        say(f"Runs that failed: {len(failed)}. The same command tries them again.", "red")
         raise Exit(1)
 
 
@@ -86,16 +93,16 @@ def fetch(
     as_json: flags.Json = False,
 ) -> None:
     """Download every weight that a suite needs, for compute nodes with no network."""
-    from benchmark.suites.plan import Plan
-    from benchmark.suites.suite import find_suite
+    from benchmark.suites.plan import plans_for
     from benchmark.workspace import Workspace
 
     with flags.keeping_stdout_clean():
         choices = _choices(scale, models, changes, encoder, weights, plugins)
-        plan = Plan(find_suite(suite), choices, Workspace.at(flags.WORKDIR))
-        plan.note_weights(imported_features=False)
-        plan.sources.require_all()
-    files = plan.sources.files.values()
+        plans = plans_for(suite, choices, Workspace.at(flags.WORKDIR))
+        for plan in plans:
+            plan.note_weights()
+        plans[0].sources.require_all()
+    files = plans[0].sources.files.values()
     if as_json:
         flags.print_json(
             {"weights": [{"name": f.name, "path": f.path, **f.record.model_dump()} for f in files]}

@@ -86,6 +86,7 @@ class Card(Strict):
     split: Path | None = None
     splits: dict[str, Path] = {}
     features: ImportedFeatures | None = None
+    published: dict[str, int] = {}
 
     root: Path
     file: Path
@@ -201,7 +202,11 @@ def _parse(file: Path) -> dict[str, Any]:
         if file.stat().st_size > MAX_CARD_BYTES:
             raise ValueError(f"it is over {MAX_CARD_BYTES >> 20} MiB")
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        keys |= {key: beside(keys[key]) for key in ("root", "manifest", "split") if key in keys}
+        keys |= {
+            key: beside(keys[key]) if keys[key] else None
+            for key in ("root", "manifest", "split")
+            if key in keys
+        }
         if "splits" in keys:
             keys["splits"] = {name: beside(path) for name, path in keys["splits"].items()}
     return keys | {"file": file}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmark.console import say
 from benchmark.datasets.card import Card
-from benchmark.datasets.discovery import Discovery
+from benchmark.datasets.discovery import Discovery, Entry
 from benchmark.datasets.naming import folded, slide_id
 from benchmark.datasets.problems import Problem, notice
 from benchmark.datasets.splits import PARTS, Member, Part, Placement, Split, make_split, read_split
@@ -35,6 +35,12 @@ class Cohort:
     @property
     def blocked(self) -> bool:
         return any(problem.blocking for problem in self.problems)
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The slides that belong to the cohort, whether or not they could be read."""
+        found = self.discovery
+        return [entry for entry in found.entries if folded(entry.id) not in found.excluded]
 
     @cached_property
     def key(self) -> str:
@@ -129,7 +135,7 @@ def find_split(
 def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
     """Take over the parts of `given`, reporting every way in which the cohort has changed."""
     found = cohort.discovery
-    entries = {e.id: e for e in found.entries if folded(e.id) not in found.excluded}
+    entries = {entry.id: entry for entry in cohort.entries}
     cohort.split = Split(
         {
             name: Placement(entries[name].patient, placed.part)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from wcmatch import glob
 
-from benchmark.datasets.card import CARD_FILE, Card
+from benchmark.datasets.card import BUILT_IN, CARD_FILE, Card, built_in_card
 from benchmark.datasets.manifest import NAMES as MANIFEST_NAMES
 from benchmark.datasets.manifest import Listing, read_manifest
 from benchmark.datasets.naming import Selection, first_match, folded, slide_id
@@ -165,6 +165,8 @@ class Discovery:
         self, slides: dict[str, list[Path]], labels: dict[str, list[LabelFile]]
     ) -> None:
         card, report = self._card, self.problems.append
+        base_name = card.name if card.file.is_relative_to(BUILT_IN) else card.extends
+        base = built_in_card(base_name) if base_name else None
         if not self.entries:
             cause = "are all excluded" if slides else "do not exist"
             report(Problem(None, f"Slides that match {some(card.slides)} in {card.root} {cause}."))
@@ -188,11 +190,14 @@ class Discovery:
             *self._lists.items(),
             *(("slide_mpp", s) for s in self._resolutions.values()),
         ]:
-            if selection.unmatched and self.entries:
+            # A built-in card's lists cover the whole dataset, and hold no typing errors.
+            inherited = getattr(base, key, None) or ()
+            unmatched = [name for name in selection.unmatched.values() if name not in inherited]
+            if unmatched and self.entries:
                 report(
                     notice(
                         None,
-                        f"`{key}` in {card.file} names slides that are not in the cohort: {some(selection.unmatched.values())}.",
+                        f"`{key}` in {card.file} names slides that are not in the cohort: {some(unmatched)}.",
                     )
                 )
         if self.excluded:

@@ -1,11 +1,12 @@
 """A slide's patches, stored once by view and shared by all runs, or read straight from the slide."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.labels.truth import Truth
@@ -27,9 +28,12 @@ class View(NamedTuple):
 
 
 class SlidePatches:
-    """Some of one slide's patches. A view of `None` stands for their masks."""
+    """Some of one slide's patches, and any within `reach` cells of them.
 
-    def __init__(self, slide: SurveyedSlide, selection: Selection) -> None:
+    A view of `None` stands for their masks.
+    """
+
+    def __init__(self, slide: SurveyedSlide, selection: Selection, reach: int = 0) -> None:
         self.slide = slide
         self.grid, counts = slide.layout()
         foreground = counts[:, 1:].any(axis=1)
@@ -39,10 +43,13 @@ class SlidePatches:
             # Seeded by the slide's name alone, so that every run shares one pool.
             rng = np.random.default_rng(int(key(slide.entry.id), 16))
             chosen[rng.permutation(background)[:BACKGROUND_PER_SLIDE]] = True
+        if reach and chosen.any():
+            chosen = KDTree(self.grid.cells[chosen]).query(self.grid.cells, p=1)[0] <= reach
         self.indices = np.flatnonzero(chosen)
         self.foreground = foreground[chosen]
         self._digest = digest(self.indices.tobytes())
         self._rows: dict[View | None, Rows] = {}
+        self._stored: dict[View | None, bool] = {}
         self._reader: Slide | None = None
         self._truth: Truth | None = None
 
@@ -57,8 +64,16 @@ class SlidePatches:
             self._rows[view] = Rows(self.slide.cache / "patches" / f"{name}.bin", len(self), shape)
         return self._rows[view]
 
-    def missing(self, views: Sequence[View]) -> list[View | None]:
-        return [view for view in (None, *views) if not self.rows(view).is_complete()]
+    def missing(self, views: Sequence[View | None]) -> list[View | None]:
+        return [view for view in views if not self.rows(view).is_complete()]
+
+    def read(self, rows: Iterable[int], view: View | None) -> NDArray[Any]:
+        """From the store if it has this view, and otherwise from the slide."""
+        if view not in self._stored:
+            self._stored[view] = self.rows(view).is_complete()
+        if self._stored[view]:
+            return self.rows(view).read(rows)
+        return np.array([self.extract(row, view) for row in rows])
 
     def extract(self, row: int, view: View | None) -> NDArray[Any]:
         """One patch from the slide and label files, which stay open until `close`."""
@@ -82,14 +97,15 @@ class Order(NamedTuple):
 
     slide: SurveyedSlide
     selection: Selection
-    views: Sequence[View]
+    views: Sequence[View | None]
+    reach: int = 0
 
     def bytes_to_write(self) -> int:
-        patches = SlidePatches(self.slide, self.selection)
+        patches = SlidePatches(self.slide, self.selection, self.reach)
         return sum(patches.rows(view).size for view in patches.missing(self.views))
 
     def fill(self) -> None:
-        with closing(SlidePatches(self.slide, self.selection)) as patches:
+        with closing(SlidePatches(self.slide, self.selection, self.reach)) as patches:
             for view in patches.missing(self.views):
                 patches.rows(view).write(patches.extract(row, view) for row in range(len(patches)))
 

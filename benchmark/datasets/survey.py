@@ -47,6 +47,8 @@ class Survey(BaseModel, frozen=True):
     """Of each class, within the patches."""
     missed: list[int]
     """Of each foreground class, outside them."""
+    shapes: list[int] | None
+    """The outlines of each class; None for a label image."""
     damage: list[Box]
     drawn: bool
     feature_width: int | None
@@ -227,6 +229,7 @@ def _measure(
         patches=len(grid),
         pixels=counts.sum(axis=0).tolist(),
         missed=missed.tolist(),
+        shapes=labels.shape_counts(),
         damage=damage,
         drawn=DRAWN_MARK in slide.pyramid.description,
         feature_width=feature_width,

@@ -72,6 +72,9 @@ class LabelImage:
         areas = (counts * self._downsample**2).tolist()
         return dict(zip(self._legend.classes[1:], areas[1:], strict=False))
 
+    def shape_counts(self) -> None:
+        """An image has no outlines to count."""
+
     def close(self) -> None:
         self._mosaic.tile.cache_clear()
         self._pyramid.close()

@@ -81,6 +81,11 @@ class Outlines:
                 areas[self._classes[value]] += (seen & self._region if self._region else seen).area
         return areas
 
+    def shape_counts(self) -> list[int]:
+        return np.bincount(self._values, minlength=len(self._classes))[
+            : len(self._classes)
+        ].tolist()
+
     def close(self) -> None:
         self._edges.cache_clear()
 

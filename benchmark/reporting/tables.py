@@ -9,12 +9,13 @@ import numpy as np
 from benchmark.errors import some
 from benchmark.reporting.outcome import Outcome, RowOutcome
 from benchmark.scoring.metrics import SCOPES, Scope, class_scores, detection_f1, mean_of_present
-from benchmark.settings import SCALES
+from benchmark.settings import departures
 
 SCOPE_MEANINGS: dict[Scope, str] = {
     "annotated": "patches that hold labelled foreground",
     "tissue": "all tissue patches",
 }
+TCGA_REMARKS = {True: ", pretrained on TCGA", False: "", None: ", not known to be free of TCGA"}
 
 
 class Cell(NamedTuple):
@@ -124,16 +125,11 @@ def notes(outcome: Outcome) -> list[str]:
             f"{cohort.title}: {held_out} {outcome.part} slides of {len(cohort.split)}; split {cohort.split_hash}."
         )
 
-    default = SCALES[outcome.scale].model_dump()
     remarks: dict[str, dict[str, None]] = {}
     for row, record in records:
-        changed = ", ".join(
-            f"{name}={value}"
-            for name, value in record.settings.items()
-            if value != default.get(name)
-        )
+        changed = departures(record.settings, outcome.scale)
         for remark in (
-            record.encoder and f"Encoder {record.encoder}",
+            record.encoder and f"Encoder {record.encoder}{TCGA_REMARKS[record.encoder_saw_tcga]}",
             changed and f"Not the default recipe ({changed})",
             record.still_improving and "Still improving at the last step",
         ):

@@ -70,6 +70,8 @@ class RunRecord(Stored):
     scale: ScaleName
     settings: dict[str, Any]
     encoder: str | None
+    encoder_saw_tcga: bool | None
+    """Whether it was pretrained on TCGA slides; None if that is not known."""
     weights: dict[str, WeightsRecord]
     cohort: CohortRecord
     parameters: int

@@ -12,9 +12,8 @@ from benchmark.reporting.outcome import Column, Outcome, RowOutcome, RunOutcome
 from benchmark.scoring.results import Result, demo_notice, result_file
 from benchmark.storage import publish_text
 from benchmark.suites.jobs import Job, run_jobs
-from benchmark.suites.plan import Choices, Plan, PlannedRow
+from benchmark.suites.plan import Choices, Plan, PlannedRow, plans_for
 from benchmark.suites.prepare import Preparation
-from benchmark.suites.suite import find_suite
 from benchmark.training.device import Device
 from benchmark.training.inference import Report
 from benchmark.training.run import Run, views_of
@@ -26,12 +25,9 @@ FAILURE_FILE = "failure.txt"
 
 def preparation_for(plan: Plan, runs: Sequence[Run]) -> Preparation:
     preparation = Preparation(plan.workspace)
-    for cohort in plan.cohorts:
-        if own := [run for run in runs if run.cohort is cohort]:
-            views = (view for run in own for view in run.views.values())
-            preparation.add(
-                cohort, views, (run.features for run in own if run.features), plan.choices.part
-            )
+    for name, cohort in {run.cohort.card.name: run.cohort for run in runs}.items():
+        own = [run for run in runs if run.cohort.card.name == name]
+        preparation.add_runs(cohort, plan.choices.part, own)
     return preparation
 
 
@@ -43,7 +39,7 @@ def prepare_only(
     devices: Sequence[Device],
 ) -> list[Cohort]:
     """Store what Table 1's models read, with features only if `choices` names an encoder."""
-    plan = Plan(find_suite("table1"), choices, workspace)
+    [plan] = plans_for("table1", choices, workspace)
     settings = plan.rows[0].settings
     if settings.encoder != IMPORTED and "encoder" in choices.settings:
         plan.sources.encoder(settings)
@@ -52,8 +48,9 @@ def prepare_only(
     views = [view for row in plan.rows for view in views_of(row.model, row.settings).values()]
     preparation = Preparation(workspace)
     for cohort in cohorts:
-        sources = [plan.sources.features(settings, cohort)] if "encoder" in choices.settings else []
-        preparation.add(cohort, views, sources, "test")
+        preparation.add_patches(cohort, "test", [None, *sorted(set(views))])
+        if "encoder" in choices.settings:
+            preparation.add_features(cohort, "test", plan.sources.features(settings, cohort))
     preparation.carry_out(devices)
     return cohorts
 

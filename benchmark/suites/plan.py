@@ -1,18 +1,26 @@
-"""From a suite and the user's flags to the runs that fill its table."""
+"""From a suite and the user's flags to the runs that fill its tables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from baselines.plugins import is_built_in, load_plugins
+from baselines.plugins import load_plugins
 from baselines.registry import Model, find_model, models
 from benchmark.console import say
+from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.request import demo_cards, find_cards, load_sound_cohorts
 from benchmark.errors import UserError
 from benchmark.scoring.results import HeldOut, demo_notice
-from benchmark.settings import CONTEXT_SETTINGS, DEFAULT_SEEDS, SCALES, ScaleName, Settings
+from benchmark.settings import (
+    DEFAULT_SEEDS,
+    ENCODER_SETTINGS,
+    GNCAF_SETTINGS,
+    SCALES,
+    ScaleName,
+    Settings,
+)
 from benchmark.suites.suite import Row, Suite, find_suite
 from benchmark.training.run import Run
 from benchmark.training.sources import IMPORTED, Sources, WeightsFile
@@ -26,6 +34,7 @@ class Choices:
 
     scale: ScaleName
     models: Sequence[str] = ()
+    rows: Sequence[str] = ()
     seeds: Sequence[int] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     weights: Mapping[str, Path] = field(default_factory=dict)
@@ -35,66 +44,63 @@ class Choices:
 
 @dataclass(frozen=True)
 class PlannedRow:
-    label: str
+    template: str
     model: Model
     settings: Settings
     chooses_encoder: bool
     runs: list[Run] = field(default_factory=list)
 
+    @property
+    def label(self) -> str:
+        ran = dict.fromkeys(run.encoder.name for run in self.runs if run.encoder)
+        return self.template.replace("{encoder}", " / ".join(ran) or self.settings.encoder)
+
+    def settings_for(self, card: Card | None) -> Settings:
+        """A card's imported features serve GNCAF unless an encoder was chosen."""
+        if card and card.features and self.model.variant and not self.chooses_encoder:
+            return self.settings.changed({"encoder": IMPORTED, "encoder_size": None}, card.file)
+        return self.settings
+
 
 class Plan:
-    """Names and settings are checked on construction, before any slide is opened."""
+    """One table. Names and settings are checked on construction, before any slide is opened."""
 
-    def __init__(self, suite: Suite, choices: Choices, workspace: Workspace) -> None:
-        load_plugins(choices.plugins)
-        self.suite, self.choices, self.workspace = suite, choices, workspace
+    def __init__(
+        self, suite: Suite, choices: Choices, sources: Sources, workspace: Workspace
+    ) -> None:
+        self.suite, self.choices, self.sources, self.workspace = suite, choices, sources, workspace
         self.seeds = list(dict.fromkeys(choices.seeds or DEFAULT_SEEDS[choices.scale]))
-        self.sources = Sources(choices.weights)
         self.cohorts: list[Cohort] = []
         self.rows = [self._plan_row(row) for row in self._chosen_rows()]
-        known = {
-            *ENCODERS,
-            *(each.architecture.name for each in models() if each.architecture.pretrained),
-        }
-        for name in choices.weights.keys() - known:
-            raise UserError(
-                f"--weights: nothing called {name!r} takes weights. Choose from: {', '.join(sorted(known))}."
-            )
 
     @property
     def runs(self) -> list[Run]:
         return [run for row in self.rows for run in row.runs]
 
-    def note_weights(self, imported_features: bool) -> None:
-        """Tell `sources` of every file that the rows need, which takes no cohort."""
+    def note_weights(self, card: Card | None = None) -> None:
+        """Tell `sources` of every file that the rows need, which takes no slide."""
         for row in self.rows:
             self._start(row)
-            imports = row.settings.encoder == IMPORTED or (
-                imported_features and not row.chooses_encoder
-            )
-            if row.model.gncaf and not imports:
-                self.sources.encoder(row.settings)
+            if row.model.uses_encoder and (settings := row.settings_for(card)).encoder != IMPORTED:
+                self.sources.encoder(settings)
 
     def add(self, cohort: Cohort) -> None:
         self.cohorts.append(cohort)
         for row in self.rows:
-            settings = row.settings
-            if cohort.card.features and not row.chooses_encoder:
-                settings = settings.changed(
-                    {"encoder": IMPORTED, "encoder_size": None}, cohort.card.file
-                )
-            features = self.sources.features(settings, cohort) if row.model.gncaf else None
+            settings = row.settings_for(cohort.card)
             row.runs.extend(
                 Run(
-                    cohort,
-                    row.model.name,
-                    seed,
-                    self.choices.scale,
-                    settings,
-                    self._start(row),
-                    features,
-                    self.choices.plugins,
-                    self.workspace,
+                    cohort=cohort,
+                    model_name=row.model.name,
+                    seed=seed,
+                    scale=self.choices.scale,
+                    settings=settings,
+                    start=self._start(row),
+                    encoder=self.sources.features(settings, cohort)
+                    if row.model.uses_encoder
+                    else None,
+                    plugins=self.choices.plugins,
+                    workspace=self.workspace,
                 )
                 for seed in self.seeds
             )
@@ -103,14 +109,15 @@ class Plan:
         """The index of the row with the same architecture and recipe, but without GNCAF."""
 
         def host(each: PlannedRow) -> tuple[str, dict[str, Any]]:
-            return each.model.architecture.name, each.settings.model_dump(exclude=CONTEXT_SETTINGS)
+            recipe = each.settings.model_dump(exclude=ENCODER_SETTINGS | GNCAF_SETTINGS)
+            return each.model.architecture.name, recipe
 
         plain = (
             i
             for i, other in enumerate(self.rows)
-            if not other.model.gncaf and host(other) == host(row)
+            if not other.model.variant and host(other) == host(row)
         )
-        return next(plain, None) if row.model.gncaf else None
+        return next(plain, None) if row.model.variant else None
 
     def _start(self, row: PlannedRow) -> WeightsFile | None:
         architecture = row.model.architecture
@@ -119,40 +126,89 @@ class Plan:
         return self.sources.start(architecture.name, architecture.pretrained.weights)
 
     def _chosen_rows(self) -> list[Row]:
+        if self.choices.rows:
+            return [self._named_row(name) for name in self.choices.rows]
         asked = list(dict.fromkeys(find_model(name).name for name in self.choices.models))
         rows = [row for row in self.suite.rows if not asked or find_model(row.model).name in asked]
         if not asked and self.suite.takes_plugins:
-            asked = [model.name for model in models() if not is_built_in(model.architecture)]
+            asked = [
+                each.name for each in models() if each.architecture.plugin and not each.is_control
+            ]
         listed = {find_model(row.model).name for row in rows}
         return rows + [Row(model=name) for name in asked if name not in listed]
 
+    def _named_row(self, name: str) -> Row:
+        rows = {
+            (row.label or row.model).split()[0].rstrip(":").lower(): row for row in self.suite.rows
+        }
+        if name.lower() not in rows:
+            raise UserError(
+                f"--rows: {self.suite.name} has no row {name!r}. Choose from: {', '.join(rows)}."
+            )
+        return rows[name.lower()]
+
     def _plan_row(self, row: Row) -> PlannedRow:
-        model, source = find_model(row.model), f"The suite {self.suite.name}"
-        settings = SCALES[self.choices.scale].changed(self.suite.settings, source)
-        settings = settings.changed(self.choices.settings, "--set").changed(row.settings, source)
-        chooses = any(
-            "encoder" in each for each in (self.suite.settings, self.choices.settings, row.settings)
+        model, suite = find_model(row.model), f"The suite {self.suite.name}"
+        layers = [
+            (self.suite.settings, suite),
+            (self.choices.settings, "--set"),
+            (row.settings, suite),
+        ]
+        layers += [(row.demo, suite)] * (self.choices.scale == "demo")
+        layers += [({"deterministic": False}, model.name)] * (not model.architecture.deterministic)
+        settings = SCALES[self.choices.scale]
+        for changes, source in layers:
+            settings = settings.changed(changes, source)
+        own = ", ".join(f"{name}={value}" for name, value in row.settings.items())
+        label = row.label or (f"{model.title} ({own})" if own else model.title)
+        return PlannedRow(label, model, settings, any("encoder" in each for each, _ in layers)
         )
-        return PlannedRow(row.label or model.title, model, settings, chooses)
 
 
-def make_plan(
+def plans_for(suite_name: str, choices: Choices, workspace: Workspace) -> list[Plan]:
+    """One plan for each table of the suite, with no cohorts yet."""
+    load_plugins(choices.plugins)
+    suite, sources = find_suite(suite_name), Sources(choices.weights)
+    plans = [Plan(table, choices, sources, workspace) for table in map(find_suite, suite.tables)]
+    plans = plans or [Plan(suite, choices, sources, workspace)]
+    known = {*ENCODERS, *(row.settings.encoder.lower() for plan in plans for row in plan.rows)}
+    known |= {each.architecture.name for each in models() if each.architecture.pretrained}
+    for name in choices.weights.keys() - known:
+        raise UserError(
+            f"--weights: nothing called {name!r} takes weights. Choose from: {', '.join(sorted(known))}."
+        )
+    return plans
+
+
+def make_plans(
     suite_name: str,
     choices: Choices,
     data: Sequence[str],
     splits: Sequence[str],
     workspace: Workspace,
     dry_run: bool = False,
-) -> Plan:
+) -> list[Plan]:
     """Cheap checks come first: names, then cards, then weights, and only then the slides."""
-    plan = Plan(find_suite(suite_name), choices, workspace)
-    cards = find_cards(data)
+    plans, cards = plans_for(suite_name, choices, workspace), find_cards(data)
     if notice := demo_notice(not cards, choices.scale):
         say(notice, "bold yellow")
-    plan.note_weights(imported_features=bool(cards) and all(card.features for card in cards))
+    if not cards:
+        wanted = list(dict.fromkeys(name for plan in plans for name in plan.suite.datasets))
+        cards = demo_cards(wanted, workspace, plans[0].suite.demo_slides)
+    pairs = [(plan, card) for card in cards for plan in _tables_for(card, plans)]
+    for plan, card in pairs:
+        plan.note_weights(card)
     if not dry_run:
-        plan.sources.require_all()
-    cards = cards or demo_cards(plan.suite.datasets, workspace, plan.suite.demo_slides)
-    for cohort in load_sound_cohorts(cards, splits, workspace, freeze=not dry_run):
-        plan.add(cohort)
-    return plan
+        plans[0].sources.require_all()
+    cohorts = {
+        each.card.name: each for each in load_sound_cohorts(cards, splits, workspace, not dry_run)
+    }
+    for plan, card in pairs:
+        plan.add(cohorts[card.name])
+    return plans
+
+
+def _tables_for(card: Card, plans: list[Plan]) -> list[Plan]:
+    """Those that list the cohort. One that none lists joins those with the first table's cohorts."""
+    listing = [plan for plan in plans if {card.name, card.extends} & set(plan.suite.datasets)]
+    return listing or [plan for plan in plans if plan.suite.datasets == plans[0].suite.datasets]

@@ -1,14 +1,15 @@
 """Storing, once, the patches and features that the planned runs will read."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from benchmark.console import say
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.imported import read_features
-from benchmark.datasets.store import Order, View, feature_rows
+from benchmark.datasets.splits import Part
+from benchmark.datasets.store import Order, Selection, View, feature_rows
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.errors import UserError
 from benchmark.parallel import for_each
@@ -16,6 +17,7 @@ from benchmark.scoring.results import HeldOut
 from benchmark.suites.jobs import Job, run_jobs
 from benchmark.training.device import Device
 from benchmark.training.features import encode_slides
+from benchmark.training.run import Run, graph_options
 from benchmark.training.sources import FeatureSource
 from benchmark.workspace import Workspace
 
@@ -32,24 +34,48 @@ class Preparation:
     """Held-out patches, which can also be read from the slides."""
     features: list[tuple[FeatureSource, list[SurveyedSlide]]] = field(default_factory=list)
 
-    def add(
-        self, cohort: Cohort, views: Iterable[View], sources: Iterable[FeatureSource], part: HeldOut
+    def add_patches(
+        self, cohort: Cohort, part: HeldOut, views: Sequence[View | None], reach: int = 0
     ) -> None:
-        wanted = sorted(set(views))
-        training, validation = cohort.part("train"), cohort.part("validation")
-        orders = [Order(slide, "pool", wanted) for slide in training]
-        orders += [Order(slide, "annotated", wanted) for slide in validation]
-        self.required += _unfilled(orders)
-        self.optional += _unfilled(Order(slide, "tissue", wanted) for slide in cohort.part(part))
-        slides = cohort.slides if part == "test" else training + validation
-        for source in {(each.name, each.size): each for each in sources}.values():
-            unknown = source.weights and not source.weights.is_at_hand
-            todo = [
-                s
-                for s in slides
-                if unknown or not feature_rows(s, source.key, source.width).is_complete()
+        def unfilled(slides: Part, selection: Selection) -> list[tuple[Order, int]]:
+            orders = (Order(slide, selection, views, reach) for slide in cohort.part(slides))
+            return [(order, size) for order in orders if (size := order.bytes_to_write())]
+
+        self.required += unfilled("train", "pool") + unfilled("validation", "annotated")
+        self.optional += unfilled(part, "tissue")
+
+    def add_features(self, cohort: Cohort, part: HeldOut, source: FeatureSource) -> None:
+        slides = (
+            cohort.slides if part == "test" else cohort.part("train") + cohort.part("validation")
+        )
+        if not source.weights or source.weights.is_at_hand:
+            slides = [
+                each
+                for each in slides
+                if not feature_rows(each, source.key, source.width).is_complete()
             ]
-            self.features += [(source, todo)] if todo else []
+        self.features += [(source, slides)] if slides else []
+
+    def add_runs(self, cohort: Cohort, part: HeldOut, runs: Sequence[Run]) -> None:
+        self.add_patches(
+            cohort, part, [None, *sorted({view for run in runs for view in run.views.values()})]
+        )
+        in_context = [
+            (run.encoder, run.settings) for run in runs if run.encoder and run.model.variant
+        ]
+        frozen = {
+            (source.name, source.size): source
+            for source, each in in_context
+            if not each.fine_tune_encoder
+        }
+        for source in frozen.values():
+            self.add_features(cohort, part, source)
+        for size, reach in {
+            (source.size, graph_options(each).reach)
+            for source, each in in_context
+            if each.fine_tune_encoder
+        }:
+            self.add_patches(cohort, part, [View(size)], reach)
 
     @property
     def required_bytes(self) -> int:
@@ -90,10 +116,6 @@ class Preparation:
         for index, failure in run_jobs("Encoding patches", jobs, devices):
             if failure:
                 raise UserError(f"Encoding failed ({jobs[index].label}): {failure.message}")
-
-
-def _unfilled(orders: Iterable[Order]) -> list[tuple[Order, int]]:
-    return [(order, size) for order in orders if (size := order.bytes_to_write())]
 
 
 def _import(source: FeatureSource, slide: SurveyedSlide) -> None:

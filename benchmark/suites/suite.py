@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -18,7 +18,10 @@ class Row(BaseModel):
 
     model: str
     label: str | None = None
+    """`{encoder}` in it stands for the encoder that runs."""
     settings: dict[str, Any] = {}
+    demo: dict[str, Any] = {}
+    """Further settings, at demo scale only."""
 
     @model_validator(mode="before")
     @classmethod
@@ -34,11 +37,19 @@ class Suite(BaseModel):
     title: str
     datasets: tuple[str, ...] = Field(("tcga-coad", "inhouse-paad"), min_length=1)
     metrics: tuple[Metric, ...] = Field(METRICS, min_length=1)
-    rows: tuple[Row, ...] = Field(min_length=1)
+    rows: tuple[Row, ...] = ()
+    tables: tuple[str, ...] = ()
+    """Built-in suites to run in turn, in place of rows of its own."""
     settings: dict[str, Any] = {}
     takes_plugins: bool = False
     """Whether a user's own models get rows here without being named."""
-    demo_slides: int | None = Field(None, ge=3, le=1000)
+    demo_slides: int | None = Field(None, ge=3, le=100)
+
+    @model_validator(mode="after")
+    def _has_content(self) -> Self:
+        if bool(self.rows) == bool(self.tables) or (self.tables and self.settings):
+            raise ValueError("it needs either `rows`, with any `settings`, or `tables`")
+        return self
 
 
 def built_in_suites() -> list[str]:

@@ -10,25 +10,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from benchmark.datasets.store import Selection, SlidePatches, View, feature_rows
+from benchmark.datasets.store import Selection, SlidePatches, View
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.settings import Settings
 from benchmark.training.device import Device
-from gncaf.graph import EMPTY, GridGraph
+from benchmark.training.neighbourhoods import Context, Neighbourhoods
 
 SCORING_BATCH = 32
 """Fixed, since another shape could round a logit differently and so change a count."""
 
 Sample = dict[str, NDArray[Any]]
-
-
-@dataclass(frozen=True)
-class Context:
-    """Which stored features a model reads, and how far around each patch."""
-
-    encoder_key: str
-    width: int
-    hops: int
 
 
 @dataclass(frozen=True)
@@ -49,43 +40,54 @@ class PatchSet:
         self.slide_of = np.repeat(np.arange(len(slides)), [len(each) for each in self.slides])
         self.foreground = np.concatenate([each.foreground for each in self.slides])
         self._first = np.searchsorted(self.slide_of, np.arange(len(slides)))
-        self._context = context = inputs.context
         self._views: dict[str, View | None] = {"mask": None, **inputs.views}
-        self._streamed = [each.missing(list(inputs.views.values())) for each in self.slides]
-        self._open: SlidePatches | None = None
-        if context:
-            self._graphs = [GridGraph(each.grid.cells) for each in self.slides]
-            self._features = [
-                feature_rows(each, context.encoder_key, context.width) for each in slides
-            ]
+        self._context = inputs.context
+        self._neighbourhoods = [
+            Neighbourhoods(each, selection, inputs.context)
+            for each in self.slides
+            if inputs.context
+        ]
+        self._open = 0
 
     def __len__(self) -> int:
         return len(self.slide_of)
 
     def sample(self, index: int) -> Sample:
-        slide = self.slide_of[index]
-        patches, row = self.slides[slide], index - self._first[slide]
-        if self._open is not patches:
-            self.close()
-            self._open = patches
+        slide, row = self._locate(index)
         sample = {
-            name: patches.extract(row, view)
-            if view in self._streamed[slide]
-            else patches.rows(view).read([row])[0]
-            for name, view in self._views.items()
+            name: self.slides[slide].read([row], view)[0] for name, view in self._views.items()
         }
         if self._context:
-            [places] = self._graphs[slide].neighbourhoods(
-                [patches.indices[row]], self._context.hops
-            )
-            sample["present"] = present = places != EMPTY
-            sample["neighbours"] = np.zeros((len(places), self._context.width), np.float32)
-            sample["neighbours"][present] = self._features[slide].read(places[present])
+            neighbours, present = self._neighbourhoods[slide].around(row)
+            if self._context.variant == "gncaf-self":
+                neighbours[1:], present[1:] = 0, False
+            if self._context.variant == "gncaf-shuffled":
+                own, (slide, row) = neighbours[0], self._locate(self._stranger(index))
+                neighbours, present = self._neighbourhoods[slide].around(row)
+                neighbours[0] = own
+            sample |= {"neighbours": neighbours, "present": present}
         return sample
 
     def close(self) -> None:
-        if self._open:
-            self._open.close()
+        """Only the slide that was read last can have files open."""
+        self.slides[self._open].close()
+        if self._context:
+            self._neighbourhoods[self._open].close()
+
+    def _locate(self, index: int) -> tuple[int, int]:
+        if (slide := int(self.slide_of[index])) != self._open:
+            self.close()
+            self._open = slide
+        return slide, index - self._first[slide]
+
+    def _stranger(self, index: int) -> int:
+        """A patch of another slide if there is one, and always the same for this patch."""
+        slide = self.slide_of[index]
+        start, skipped = self._first[slide], len(self.slides[slide])
+        if skipped == len(self):
+            start, skipped = index, 1
+        drawn = np.random.default_rng(index).integers(max(len(self) - skipped, 1))
+        return int(start + skipped + drawn) % len(self)
 
 
 class TrainingBatches(Dataset[dict[str, Tensor]]):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import torch
+from pydantic import Field
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ STILL_IMPROVING_POINTS = 0.5
 
 
 class History(Stored):
-    curve: list[Checkpoint] = []
+    curve: list[Checkpoint] = Field(default_factory=list)
     seconds: float = 0.0
 
     @property

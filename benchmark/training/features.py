@@ -26,11 +26,7 @@ class _Images(Dataset[dict[str, Tensor]]):
 
     def __getitem__(self, start: int) -> dict[str, Tensor]:
         rows = range(len(self._patches))[start : start + BATCH]
-        return {
-            "image": torch.from_numpy(
-                np.array([self._patches.extract(row, self._view) for row in rows])
-            )
-        }
+        return {"image": torch.from_numpy(self._patches.read(rows, self._view))}
 
 
 def encode_slides(

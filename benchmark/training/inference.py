@@ -20,7 +20,7 @@ Report = Callable[[float], None]
 def predict(model: Segmenter, batch: dict[str, Tensor], side: int, device: Device) -> Tensor:
     """Each pixel's class, as (batch, side, side) bytes on the host."""
     with device.autocast():
-        logits = model(device.send({name: batch[name] for name in (*model.views, *model.context)}))
+        logits = model(device.send({name: batch[name] for name in model.inputs}))
     if not logits.isfinite().all():
         raise UserError("The model diverged: its output is not finite. Lower learning_rate.")
     logits = logits.float().contiguous(memory_format=torch.channels_last)

@@ -24,6 +24,7 @@ from benchmark.training.device import Device
 from benchmark.training.inference import Report, count
 
 WARM_UP_SHARE = 0.05
+STANDARDISING_BATCHES = 32
 
 
 def train(
@@ -37,12 +38,17 @@ def train(
     report: Report,
 ) -> History:
     """Train, or resume from `checkpoint`, and leave `model` with its best validated weights."""
-    optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=True)
+    betas = settings.adam_beta1, settings.adam_beta2
+    optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate, betas, fused=True)
+    batches = TrainingBatches(training, settings, seed)
     best: State = {}
     history = History()
     if checkpoint.exists():
         best, history = restore_checkpoint(checkpoint, model, optimiser)
-    batches = TrainingBatches(training, settings, seed)
+    elif settings.standardise_features and model.features:
+        model.features.standardise(
+            device.send(batches[step]) for step in range(STANDARDISING_BATCHES)
+        )
 
     for stop in validation_steps(settings):
         if not (steps := range(history.step, stop)):

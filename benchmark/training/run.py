@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from baselines.plugins import load_plugins, source_digest
 from baselines.registry import Model, find_model
 from baselines.scale import Scale
-from baselines.segmenter import Segmenter
+from baselines.segmenter import ContextOptions, Segmenter
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.store import View
 from benchmark.scoring.results import (
@@ -24,15 +24,17 @@ from benchmark.scoring.results import (
     demo_notice,
     result_file,
 )
-from benchmark.settings import CONTEXT_SETTINGS, ScaleName, Settings
+from benchmark.settings import ENCODER_SETTINGS, GNCAF_SETTINGS, ScaleName, Settings, departures
 from benchmark.storage import key
-from benchmark.training.batches import Context, Inputs, PatchSet
+from benchmark.training.batches import Inputs, PatchSet
 from benchmark.training.checkpoints import History, save_tensors, snapshot
 from benchmark.training.device import Device, versions
 from benchmark.training.inference import Report, count
 from benchmark.training.loop import train
+from benchmark.training.neighbourhoods import Context, Features
 from benchmark.training.sources import FeatureSource, WeightsFile
 from benchmark.workspace import Workspace
+from gncaf import GraphOptions
 
 VERSION = 1
 """Raise it with any change to the loop or to a built-in model that changes results."""
@@ -48,12 +50,14 @@ class Run:
     scale: ScaleName
     settings: Settings
     start: WeightsFile | None
-    features: FeatureSource | None
+    encoder: FeatureSource | None
     plugins: tuple[Path, ...]
     workspace: Workspace
 
     def __str__(self) -> str:
-        return f"{self.model_name} on {self.cohort.card.name}, seed {self.seed}"
+        changes = departures(self.recipe, self.scale)
+        name = f"{self.model_name} on {self.cohort.card.name}, seed {self.seed}"
+        return f"{name} ({changes})" if changes else name
 
     @property
     def model(self) -> Model:
@@ -63,11 +67,14 @@ class Run:
     @property
     def recipe(self) -> dict[str, object]:
         """The settings that this model reads."""
-        return self.settings.model_dump(exclude=None if self.features else CONTEXT_SETTINGS)
+        unread = set() if self.encoder else ENCODER_SETTINGS
+        return self.settings.model_dump(
+            exclude=unread if self.model.variant else unread | GNCAF_SETTINGS
+        )
 
     @property
     def weights(self) -> list[WeightsFile]:
-        return [file for file in (self.start, self.features and self.features.weights) if file]
+        return [file for file in (self.start, self.encoder and self.encoder.weights) if file]
 
     @property
     def has_its_weights(self) -> bool:
@@ -77,8 +84,8 @@ class Run:
     def key(self) -> str:
         return key(
             *(VERSION, self.cohort.key, self.model_name, source_digest(self.model.architecture)),
-            *(self.seed, self.scale, self.recipe),
-            *(self.start and self.start.record.sha256, self.features and self.features.key),
+            *(self.model.architecture.version, self.seed, self.scale, self.recipe),
+            *(self.start and self.start.record.sha256, self.encoder and self.encoder.key),
         )
 
     @property
@@ -97,16 +104,33 @@ class Run:
         return result_file(self.folder, part).exists()
 
     def build(self) -> Segmenter:
-        settings = self.settings
+        settings, source = self.settings, self.encoder
+        context = ContextOptions(
+            source.width if source else 0,
+            graph_options(settings),
+            settings.fusion,
+            settings.fine_tune_encoder,
+        )
+        runs_encoder = self.model.architecture.accepts("encoder") or settings.fine_tune_encoder
         return Segmenter(
             self.model,
             len(self.cohort.card.classes),
             Scale(settings.size, settings.thinning),
-            feature_width=self.features.width if self.features else 0,
-            hops=settings.hops,
-            graph_width=settings.graph_width,
-            start=self.start and self.start.path,
+            context,
+            self.start.path if self.start else None,
+            source.build() if source and runs_encoder else None,
         )
+
+    def inputs(self) -> Inputs:
+        variant, source = self.model.variant, self.encoder
+        if not (variant and source):
+            return Inputs(self.views)
+        nodes = (
+            View(source.size)
+            if self.settings.fine_tune_encoder
+            else Features(source.key, source.width)
+        )
+        return Inputs(self.views, Context(variant, graph_options(self.settings).reach, nodes))
 
     def execute(self, part: HeldOut, device: Device, report: Report) -> None:
         """Do whatever is left. A second command waits here, and then finds it done."""
@@ -119,10 +143,7 @@ class Run:
             device.set_up(self.settings.deterministic)
             device.seed(self.seed << 32)
             model = self.build().to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            context = self.features and Context(
-                self.features.key, self.features.width, self.settings.hops
-            )
-            inputs = Inputs(self.views, context)
+            inputs = self.inputs()
             if self.is_trained:
                 model.load_state_dict(load_file(self.folder / WEIGHTS_FILE))
             else:
@@ -158,7 +179,8 @@ class Run:
             seed=self.seed,
             scale=self.scale,
             settings=self.recipe,
-            encoder=self.features and self.features.name,
+            encoder=self.encoder.name if self.encoder else None,
+            encoder_saw_tcga=self.encoder.saw_tcga if self.encoder else None,
             weights={file.name: file.record for file in self.weights},
             cohort=describe_cohort(self.cohort),
             parameters=sum(parameter.numel() for parameter in model.parameters()),
@@ -169,6 +191,12 @@ class Run:
             versions=versions(),
             hardware=device.describe(),
         )
+
+
+def graph_options(settings: Settings) -> GraphOptions:
+    return GraphOptions(
+        settings.aggregation, settings.hops, settings.graph_width, settings.graph_dropout
+    )
 
 
 def views_of(model: Model, settings: Settings) -> dict[str, View]:

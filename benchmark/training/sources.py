@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from torch import nn
-
 from benchmark.datasets.cohort import Cohort
 from benchmark.errors import UserError
 from benchmark.scoring.results import WeightsRecord
 from benchmark.settings import Settings
 from benchmark.storage import key, sha256
-from gncaf.encoders import ENCODERS, Encoder
+from gncaf.encoders import ENCODERS, Encoder, PatchEncoder, find_encoder
 from gncaf.weights import HubWeights, WeightsError
 
 IMPORTED = "imported"
@@ -46,7 +44,7 @@ class WeightsFile:
 
     @cached_property
     def record(self) -> WeightsRecord:
-        source = self.local.name if self.local else f"{self.hub.repository}/{self.hub.filename}"
+        source = self.local.name if self.local else f"{self.hub.repository}/{self.path.name}"
         return WeightsRecord(source=source, sha256=sha256(self.path))
 
 
@@ -62,13 +60,20 @@ class FeatureSource:
 
     @property
     def key(self) -> str:
-        return key(
-            self.name, self.size, self.weights.record.sha256 if self.weights else self.origin
-        )
+        if not (self.encoder and self.weights):
+            return key(self.name, self.origin)
+        return key(self.name, self.size, self.encoder.normalisation, self.weights.record.sha256)
 
-    def build(self) -> nn.Module:
-        assert self.encoder and self.weights
-        return self.encoder.load(self.weights.path)
+    @property
+    def saw_tcga(self) -> bool | None:
+        return self.encoder.pretrained_on_tcga if self.encoder else None
+
+    def build(self) -> PatchEncoder:
+        if not (self.encoder and self.weights):
+            raise UserError(
+                f"This model runs the encoder itself, and {self.name} is only features. Name one with --encoder."
+            )
+        return self.encoder.load(self.weights.path, self.size)
 
 
 class Sources:
@@ -82,12 +87,8 @@ class Sources:
         return self._file(model, hub, "start from random weights with --set pretrained=false")
 
     def encoder(self, settings: Settings) -> FeatureSource:
-        name = settings.encoder.lower()
-        if name not in ENCODERS:
-            raise UserError(
-                f"No encoder is called {settings.encoder!r}. Choose from: {', '.join(ENCODERS)}."
-            )
-        encoder = ENCODERS[name]
+        encoder = find_encoder(settings.encoder)
+        name = next((name for name in ENCODERS if ENCODERS[name] is encoder), settings.encoder)
         others = ", ".join(
             other for other, each in ENCODERS.items() if not each.weights.gated and other != name
         )
@@ -119,5 +120,5 @@ class Sources:
 
     def _file(self, name: str, hub: HubWeights, alternative: str) -> WeightsFile:
         return self.files.setdefault(
-            name, WeightsFile(name, hub, self._local.get(name), alternative)
+            name, WeightsFile(name, hub, self._local.get(name.lower()), alternative)
         )

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -13,8 +13,8 @@ import tifffile
 from PIL import Image
 
 from benchmark.datasets.card import CARD_FILE, Card, read_card
-from benchmark.datasets.demo.section import Section, Style, draw_section
-from benchmark.datasets.demo.textures import MPP
+from benchmark.datasets.demo.section import TLS_CORES, Cores, Section, Style, draw_section
+from benchmark.datasets.demo.textures import MPP, Kind
 from benchmark.datasets.survey import DRAWN_MARK
 from benchmark.parallel import for_each
 from benchmark.storage import key, publish_text, publishing
@@ -29,7 +29,8 @@ class DemoCohort:
     name: str
     title: str
     slides: int
-    style: Style
+    styles: list[Style]
+    """Taken in turn."""
     write: Callable[[Path, int, Section], str | None]
     """Writes one slide with its labels, and returns its line of the manifest, if any."""
 
@@ -46,7 +47,7 @@ def draw_cohort(stands_for: str, folder: Path, slides: int | None = None) -> Car
             publish_text(root / "manifest.csv", "\n".join(["slide,patient", *map(str, lines), ""]))
         publish_text(
             root / CARD_FILE,
-            f'# {DRAWN_MARK}.\nextends = "{stands_for}"\nname = "{name}"\n'
+            f'# {DRAWN_MARK}.\nextends = "{stands_for}"\nname = "{name}"\nsplit = false\n'
             f'title = "{cohort.title}"\nmpp = {MPP}\npatch_size = {PATCH_UM / MPP:.0f}\n',
         )
     return read_card(root / CARD_FILE)
@@ -54,7 +55,7 @@ def draw_cohort(stands_for: str, folder: Path, slides: int | None = None) -> Car
 
 def _draw_slide(cohort: DemoCohort, root: Path, index: int) -> str | None:
     rng = np.random.default_rng([int(key(cohort.name), 16), index])
-    return cohort.write(root, index, draw_section(rng, cohort.style))
+    return cohort.write(root, index, draw_section(rng, cohort.styles[index % len(cohort.styles)]))
 
 
 def _patient(index: int) -> int:
@@ -89,6 +90,13 @@ def _write_as_inhouse(root: Path, index: int, section: Section) -> str:
     return f"{name},nobody_{_patient(index):03}"
 
 
+def _write_as_camelyon(root: Path, index: int, section: Section) -> None:
+    name = f"{'tumor' if section.outlines else 'normal'}_{900 + index}"  # No real slide's number.
+    _write_pyramid(root / "images" / f"{name}.tif", section, DRAWN_MARK)
+    if section.outlines:
+        publish_text(root / "annotations" / f"{name}.xml", _asap(section, ("Exclusion", "Tumor")))
+
+
 def _asap(section: Section, groups: tuple[str, ...]) -> str:
     document = Element("ASAP_Annotations")
     annotations = SubElement(document, "Annotations")
@@ -119,15 +127,26 @@ def _write_pyramid(path: Path, section: Section, description: str) -> None:
             )
 
 
+HARMLESS: Cores = {0: ()}
+LYMPH_NODE = Style(
+    (0, 1),
+    0,
+    HARMLESS | {1: ((1.2, Kind.MANTLE), (1, Kind.DENDRITIC_MESH))},
+    ground=Kind.LYMPHOCYTES,
+    lesion=Kind.CYTOPLASM,
+)
 DEMO_COHORTS = {
     "tcga-coad": DemoCohort(
-        "demo-coad", "Drawn colon", 45, Style((38, 62), 0.55, (0.4, 0.32, 0.28)), _write_as_tcga
+        "demo-coad", "Drawn colon", 45, [Style((38, 62), 0.55, TLS_CORES)], _write_as_tcga
     ),
     "inhouse-paad": DemoCohort(
-        "demo-paad",
-        "Drawn pancreas",
-        45,
-        Style((26, 44), 0.4, (0.36, 0.36, 0.28)),
-        _write_as_inhouse,
+        "demo-paad", "Drawn pancreas", 45, [Style((26, 44), 0.4, TLS_CORES)], _write_as_inhouse
+    ),
+    "camelyon16": DemoCohort(
+        "demo-camelyon",
+        "Drawn lymph nodes",
+        40,
+        [*[LYMPH_NODE] * 3, replace(LYMPH_NODE, cores=HARMLESS)],
+        _write_as_camelyon,
     ),
 }

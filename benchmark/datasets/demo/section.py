@@ -2,11 +2,12 @@
 
 A lymphoid aggregate spans several patches and looks the same throughout, except for its core: an
 early one has none, a primary follicle has a pink mesh, and a secondary one has a pale germinal
-centre. Most of its patches therefore cannot be staged without their neighbours.
+centre. Most of its patches therefore cannot be staged without their neighbours. In a drawn lymph
+node, likewise, only its core tells a metastasis from a harmless sheet of pale cells.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +18,29 @@ from benchmark.datasets.demo.textures import MPP, SIDE, Kind, sheets, smooth_noi
 WIDTH, HEIGHT = 1920, 1536
 COARSE = 8
 """The plan of a section is laid out on pixels this many times as large."""
-CORES = {1: None, 2: Kind.DENDRITIC_MESH, 3: Kind.GERMINAL_CENTRE}
-TLS_RADIUS_UM = (215, 300)
-CORE_RADIUS_UM = (72, 92)
-TLS_SPACING_UM = 1080
+LESION_RADIUS_UM = (280, 360)
+CORE_RADIUS_UM = (75, 95)
+LESION_SPACING_UM = 1100
 
 Points = NDArray[np.float64]
+
+
+Cores = dict[int, tuple[tuple[float, Kind], ...]]
+"""For each class of lesion, the rings of its core: their relative radius and their tissue."""
+TLS_CORES: Cores = {
+    1: (),
+    2: ((1.1, Kind.DENDRITIC_MESH),),
+    3: ((1.2, Kind.MANTLE), (0.95, Kind.GERMINAL_CENTRE)),
+}
 
 
 @dataclass(frozen=True)
 class Style:
     gland_radius_um: tuple[float, float]
     gland_share: float
-    stage_odds: Sequence[float]
+    cores: Cores
+    ground: Kind = Kind.STROMA
+    lesion: Kind = Kind.LYMPHOCYTES
 
 
 @dataclass(frozen=True)
@@ -47,18 +58,18 @@ def draw_section(rng: np.random.Generator, style: Style) -> Section:
         pen.polygon(outline.ravel().tolist(), fill=kind)
 
     middle = np.array([WIDTH, HEIGHT]) / 2
-    fill(middle + _blob(rng, 1, roughness=0.045, squareness=3.2) * middle * 0.93, Kind.STROMA)
+    fill(middle + _blob(rng, 1, roughness=0.045, squareness=3.2) * middle * 0.93, style.ground)
     tissue = np.array(plan) > 0
     for kind in (Kind.FAT, Kind.MUSCLE):
         fill(
             rng.uniform(0.1, 1.9, 2) * middle + _blob(rng, 1, 0.2) * rng.uniform(120, 330, 2), kind
         )
 
-    stroma = np.array(plan) == Kind.STROMA
+    stroma = np.array(plan) == style.ground
     glandular = smooth_noise(rng, 16, WIDTH // COARSE)
     glandular = glandular > np.quantile(glandular, 1 - style.gland_share)
     low, high = np.divide(style.gland_radius_um, MPP)
-    for centre in _scatter(rng, stroma, spacing=2.05 * high, margin=low, tries=2500):
+    for centre in _scatter(rng, stroma, 1.8 * high, low, tries=6000 if style.gland_share else 0):
         if glandular[int(centre[1]) // COARSE, int(centre[0]) // COARSE]:
             gland = _blob(rng, rng.uniform(low, high), roughness=0.13)
             for shrink, kind in (
@@ -68,18 +79,18 @@ def draw_section(rng: np.random.Generator, style: Style) -> Section:
             ):
                 fill(centre + gland * shrink, kind)
 
-    outlines = []
-    for centre in _scatter(rng, tissue, TLS_SPACING_UM / MPP, TLS_RADIUS_UM[1] / MPP, tries=600):
-        stage = 1 + int(rng.choice(3, p=style.stage_odds))
-        outline = _blob(rng, rng.uniform(*TLS_RADIUS_UM) / MPP, roughness=0.08)
-        fill(centre + outline * 1.1, Kind.STROMA)
-        fill(centre + outline, Kind.LYMPHOCYTES)
-        if core := CORES[stage]:
-            fill(
-                centre + rng.normal(0, 8, 2) + _blob(rng, rng.uniform(*CORE_RADIUS_UM) / MPP, 0.07),
-                core,
-            )
-        outlines.append((stage, centre + outline))
+    outlines, stages = [], cycle(rng.permutation(list(style.cores)).tolist())
+    for centre in _scatter(
+        rng, tissue, LESION_SPACING_UM / MPP, LESION_RADIUS_UM[0] / MPP, tries=600
+    ):
+        stage = next(stages)
+        outline = _blob(rng, rng.uniform(*LESION_RADIUS_UM) / MPP, roughness=0.08)
+        fill(centre + outline * 1.14, Kind.INFLAMED_STROMA)
+        fill(centre + outline, style.lesion)
+        core = _blob(rng, rng.uniform(*CORE_RADIUS_UM) / MPP, roughness=0.07) + rng.normal(0, 6, 2)
+        for size, kind in style.cores[stage]:
+            fill(centre + core * size, kind)
+        outlines += [(stage, centre + outline)] if stage else []
     return Section(_stain(rng, np.array(plan) * tissue), outlines)
 
 

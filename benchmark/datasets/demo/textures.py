@@ -23,6 +23,8 @@ class Kind(IntEnum):
     CYTOPLASM = 6
     FAT = 7
     MUSCLE = 8
+    INFLAMED_STROMA = 9
+    MANTLE = 10
 
 
 def smooth_noise(
@@ -58,7 +60,7 @@ def sheets() -> NDArray[np.uint16]:
     grain, blotches = smooth_noise(rng, 0.8), smooth_noise(rng, 9)
     fibres, spindles = _waved(rng, [smooth_noise(rng, (0.9, 9)), _spots(rng, 750, (2, 6.5))])
     bundles, rods = _waved(rng, [smooth_noise(rng, (2, 30)), _spots(rng, 500, (1.8, 9))])
-    mesh = np.exp(-4 * smooth_noise(rng, 2.2) ** 2)
+    mesh = np.exp(-1.5 * smooth_noise(rng, 3.5) ** 2)
     macrophages = _spots(rng, 170, 10)
     centres = rng.random((SIDE, SIDE)) < 0.0012
     _, nearest = ndimage.distance_transform_edt(~np.tile(centres, (3, 3)), return_indices=True)
@@ -70,8 +72,10 @@ def sheets() -> NDArray[np.uint16]:
             0.05 + 0.55 * np.maximum(spindles, _spots(rng, 260, 3)),
             0.36 + 0.11 * fibres + 0.04 * blotches,
         ),
+        Kind.INFLAMED_STROMA: (0.08 + 0.62 * _spots(rng, 2_800, 3), 0.32 + 0.09 * fibres),
+        Kind.MANTLE: (0.5 + 0.45 * _spots(rng, 24_000, 3), 0.2 + 0.04 * grain),
         Kind.LYMPHOCYTES: (0.2 + 0.56 * _spots(rng, 15_000, 3), 0.22 + 0.04 * grain),
-        Kind.DENDRITIC_MESH: (0.1 + 0.55 * _spots(rng, 2_600, 3.6), 0.5 + 0.42 * mesh),
+        Kind.DENDRITIC_MESH: ((0.2 + 0.56 * _spots(rng, 9_000, 3)) * (1 - mesh), 0.3 + 0.7 * mesh),
         Kind.GERMINAL_CENTRE: (
             (0.1 + 0.24 * _spots(rng, 4_200, 5)) * (1 - macrophages),
             (0.06 + 0.02 * grain) * (1 - macrophages),

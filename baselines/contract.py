@@ -1,0 +1,154 @@
+"""What every model must do to be trained and scored here, as a test that explains its failures."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from baselines.losses import IGNORED
+from baselines.registry import Model
+from baselines.scale import Scale
+from baselines.segmenter import ContextOptions, Segmenter
+from gncaf.encoders import ENCODERS
+from gncaf.graph import diamond
+
+CLASSES, BATCH = 4, 2
+OVERFIT_STEPS, OVERFIT_ACCURACY = 300, 0.9
+
+
+class ContractError(Exception):
+    pass
+
+
+def check_contract(model: Model, scale: Scale, overfit: bool) -> list[str]:
+    """The names of the checks that passed. The first that fails raises `ContractError`."""
+    passed: list[str] = []
+
+    @contextmanager
+    def checking(name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = (
+                error if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
+            )
+            raise ContractError(
+                f"{model.name} at {scale.size} px fails at {name}. {cause}"
+            ) from error
+        passed.append(name)
+
+    def build() -> Segmenter:
+        encoder = (
+            ENCODERS["resnet18"].build(max(scale.size, 128))
+            if model.architecture.accepts("encoder")
+            else None
+        )
+        return Segmenter(model, CLASSES, scale, encoder=encoder).to(
+            memory_format=torch.channels_last
+        )  # type: ignore[call-overload]
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        batch = example_batch(scale.size)
+        with checking("building"):
+            segmenter = build()
+        with checking("shapes"):
+            _check_shapes(segmenter, batch)
+        with checking("gradients"):
+            _check_gradients(segmenter, batch)
+        with checking("saving and loading"):
+            _check_round_trip(segmenter, build, batch)
+        for name in {"wide", "neighbours"}.intersection(segmenter.inputs):
+            with checking(f"using `{name}`"):
+                if torch.equal(
+                    _logits(segmenter, batch),
+                    _logits(segmenter, batch | {name: batch[name].flip(0)}),
+                ):
+                    raise ContractError(
+                        "Changing it does not change the logits. Does the decoder read it?"
+                    )
+        if overfit:
+            with checking("overfitting one batch"):
+                _check_overfitting(segmenter, batch)
+    return passed
+
+
+def example_batch(size: int) -> dict[str, Tensor]:
+    """Noisy images of two halves, whose colour tells their class."""
+    mask = (
+        torch.arange(CLASSES).view(BATCH, 1, 2).repeat_interleave(size // 2, 2).repeat(1, size, 1)
+    )
+    colours = torch.tensor([(220, 160, 200), (60, 40, 130), (200, 50, 90), (130, 140, 220)])
+    image = (colours[mask] + torch.randint(-20, 20, (BATCH, size, size, 3))).byte()
+    mask[:, 0] = IGNORED
+    context = ContextOptions()
+    places = len(diamond(context.graph.reach))
+    present = torch.arange(places).expand(BATCH, -1) % 5 != 4
+    neighbours = torch.randn(BATCH, places, context.feature_width)
+    return {
+        "image": image,
+        "wide": image.flip(2),
+        "mask": mask.byte(),
+        "neighbours": neighbours,
+        "present": present,
+    }
+
+
+@torch.no_grad()
+def _logits(segmenter: Segmenter, batch: dict[str, Tensor]) -> Tensor:
+    return segmenter.eval()(batch)
+
+
+def _check_shapes(segmenter: Segmenter, batch: dict[str, Tensor]) -> None:
+    logits, wanted = _logits(segmenter, batch), (BATCH, CLASSES, *batch["mask"].shape[1:])
+    found = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+    if found != wanted:
+        raise ContractError(
+            f"It returns {found}; logits must be (batch, classes, height, width) = {wanted}."
+        )
+    if not logits.isfinite().all():
+        raise ContractError("Its logits are not finite.")
+
+
+def _check_gradients(segmenter: Segmenter, batch: dict[str, Tensor]) -> None:
+    segmenter.train().loss(batch).backward()
+    learned = {name: each.grad for name, each in segmenter.named_parameters() if each.requires_grad}
+    if faulty := [
+        name for name, grad in learned.items() if grad is None or not grad.isfinite().all()
+    ]:
+        raise ContractError(
+            f"{len(faulty)} parameters get no finite gradient, among them {faulty[0]}. "
+            "Remove or freeze those that the output does not use."
+        )
+    segmenter.zero_grad()
+
+
+def _check_round_trip(
+    segmenter: Segmenter, build: Callable[[], Segmenter], batch: dict[str, Tensor]
+) -> None:
+    state = {name: value.contiguous().clone() for name, value in segmenter.state_dict().items()}
+    copy = build()
+    copy.load_state_dict(safetensors.torch.load(safetensors.torch.save(state)))
+    if not torch.equal(_logits(segmenter, batch), _logits(copy, batch)):
+        raise ContractError(
+            "A copy with the same state gives other logits. Is a tensor neither a parameter nor "
+            "a buffer, or is something random in evaluation mode?"
+        )
+
+
+def _check_overfitting(segmenter: Segmenter, batch: dict[str, Tensor]) -> None:
+    optimiser = torch.optim.Adam(segmenter.parameters(), 2e-3, fused=True)
+    known, accuracy = batch["mask"] != IGNORED, 0.0
+    for step in range(1, OVERFIT_STEPS + 1):
+        optimiser.zero_grad()
+        segmenter.train().loss(batch).backward()
+        optimiser.step()
+        if step % 10 == 0:
+            right = _logits(segmenter, batch).argmax(1) == batch["mask"]
+            if (accuracy := right[known].float().mean().item()) >= OVERFIT_ACCURACY:
+                return
+    raise ContractError(
+        f"After {OVERFIT_STEPS} steps only {accuracy:.0%} of its pixels are right, and {OVERFIT_ACCURACY:.0%} must be."
+    )

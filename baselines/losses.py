@@ -1,0 +1,14 @@
+"""The loss that every model is trained with."""
+
+import torch
+from torch import Tensor
+
+IGNORED = 255
+"""The value of a mask's pixels that count for nothing."""
+
+
+def cross_entropy(logits: Tensor, mask: Tensor) -> Tensor:
+    """The mean over pixels whose value is a class. Unlike torch's, it is repeatable on a GPU."""
+    classes = torch.arange(logits.shape[1], device=mask.device)
+    one_hot = mask[:, None] == classes[:, None, None]
+    return -(logits.float().log_softmax(1) * one_hot).sum() / one_hot.sum().clamp(min=1)

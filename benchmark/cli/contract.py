@@ -1,0 +1,46 @@
+"""`test-model`: the contract test, for a user's own model."""
+
+from itertools import product
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from benchmark.cli import options as flags
+
+
+def test_model(
+    name: Annotated[str, Argument(help="A registered model. Its +gncaf form is tested too.")],
+    plugins: flags.Plugins = None,
+    scale: Annotated[flags.ScaleChoice | None, Option(show_default="both")] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Check that a model can be trained and scored here, and explain why if it cannot."""
+    from baselines.contract import ContractError, check_contract
+    from baselines.plugins import load_plugins
+    from baselines.registry import find_model
+    from baselines.scale import Scale
+    from benchmark.console import say
+    from benchmark.settings import SCALES
+
+    checks: list[dict[str, Any]] = []
+    with flags.keeping_stdout_clean():
+        load_plugins(plugins or [])
+        models = [find_model(name)]
+        if models[0].architecture.bottleneck and not models[0].variant:
+            models.append(find_model(f"{name}+gncaf"))
+        for model, (label, settings) in product(models, reversed(SCALES.items())):
+            if scale in (None, label):
+                check: dict[str, Any] = {"model": model.name, "scale": label, "failure": None}
+                try:
+                    passed = check_contract(
+                        model, Scale(settings.size, settings.thinning), overfit=label == "demo"
+                    )
+                    say(f"{model.name} at {label} scale passes: {', '.join(passed)}.")
+                except ContractError as error:
+                    say(str(error), "red")
+                    check["failure"] = str(error)
+                checks.append(check)
+    if as_json:
+        flags.print_json({"checks": checks})
+    if any(check["failure"] for check in checks):
+        raise Exit(1)

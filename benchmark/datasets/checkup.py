@@ -1,0 +1,118 @@
+"""What `check` shows of a cohort: as rows, as text and as a page."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+
+from benchmark.datasets.cohort import Cohort
+from benchmark.datasets.splits import PARTS
+from benchmark.datasets.survey import SurveyedSlide
+from benchmark.datasets.thumbnails import write_thumbnail
+from benchmark.palette import class_colours
+from benchmark.parallel import for_each
+from benchmark.storage import publish_text
+from benchmark.workspace import Workspace
+
+
+def slide_rows(cohort: Cohort) -> list[dict[str, Any]]:
+    """One for every slide that is not excluded, whether or not it could be read."""
+    surveys = {slide.entry.id: slide.survey for slide in cohort.slides}
+    placed = cohort.split.slides
+    return [
+        {
+            "dataset": cohort.card.name,
+            "id": entry.id,
+            "patient": entry.patient,
+            "split": placed[entry.id].part if entry.id in placed else None,
+            "mpp": surveys[entry.id].mpp if entry.id in surveys else None,
+            "patches": surveys[entry.id].patches if entry.id in surveys else None,
+            "path": entry.path,
+        }
+        for entry in cohort.entries
+    ]
+
+
+def problem_rows(cohort: Cohort) -> list[dict[str, Any]]:
+    return [
+        {
+            "dataset": cohort.card.name,
+            "slide": each.slide,
+            "message": each.message,
+            "blocking": each.blocking,
+        }
+        for each in sorted(cohort.problems, key=lambda problem: not problem.blocking)
+    ]
+
+
+def totals(cohort: Cohort) -> list[list[str]]:
+    """A table of what each part holds, beside the counts that the card says were published."""
+    card = cohort.card
+
+    def column(slides: list[SurveyedSlide]) -> dict[str, str]:
+        surveys = [slide.survey for slide in slides]
+        cells = {
+            "slides": f"{len(slides):,}",
+            "patients": f"{len({slide.entry.patient.casefold() for slide in slides}):,}",
+            "tissue patches": f"{sum(survey.patches for survey in surveys):,}",
+        }
+        for value, name in enumerate(card.classes[1:], 1):
+            shapes = [survey.shapes[value] for survey in surveys if survey.shapes]
+            pixels = np.sum([survey.pixels[value] + survey.missed[value] for survey in surveys])
+            cells[f"{name} outlines"] = f"{sum(shapes):,}" if len(shapes) == len(surveys) else "–"
+            cells[f"{name} mm²"] = f"{pixels * (card.mpp / 1000) ** 2:,.2f}"
+        return cells
+
+    columns = {part: column(cohort.part(part)) for part in PARTS if cohort.split.slides}
+    columns = {**columns, "all": column(cohort.slides)}
+    if card.published and not cohort.drawn:
+        stated = {
+            name if name == "slides" else f"{name} outlines": f"{count:,}"
+            for name, count in card.published.items()
+        }
+        columns["paper"] = stated
+    return [
+        ["", *columns],
+        *([name, *(each.get(name, "") for each in columns.values())] for name in columns["all"]),
+    ]
+
+
+def verdict(cohort: Cohort) -> str:
+    blocking = sum(problem.blocking for problem in cohort.problems)
+    return f"Problems that block a run: {blocking}." if blocking else "Ready to run."
+
+
+def summary(cohort: Cohort) -> str:
+    table = totals(cohort)
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    lines = [f"{cohort.card.name} in {cohort.card.root}", ""]
+    lines += [
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        for name, *cells in table
+    ]
+    problems = sorted(cohort.problems, key=lambda problem: not problem.blocking)
+    lines += [""] * bool(problems) + [
+        f"{'Problem' if each.blocking else 'Note'}: {each}" for each in problems
+    ]
+    return "\n".join([*lines, "", verdict(cohort)])
+
+
+def write_page(cohort: Cohort, workspace: Workspace) -> Path:
+    page = workspace.check_page(cohort.card.name)
+    names = for_each("Drawing thumbnails", partial(write_thumbnail, page.parent), cohort.slides)
+    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+    text = templates.get_template("check.html").render(
+        cohort=cohort,
+        verdict=verdict(cohort),
+        totals=totals(cohort),
+        problems=problem_rows(cohort),
+        slides=slide_rows(cohort),
+        pictures={slide.entry.id: name for slide, name in zip(cohort.slides, names, strict=True)},
+        colours=class_colours(cohort.card.classes),
+    )
+    publish_text(page, text)
+    for outdated in {picture.name for picture in page.parent.glob("[!.]*.jpg")} - set(names):
+        (page.parent / outdated).unlink(missing_ok=True)
+    return page

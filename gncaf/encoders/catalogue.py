@@ -1,0 +1,122 @@
+"""The encoders that have a name here, and any other from timm, the hub or a folder."""
+
+import json
+from functools import cache, partial
+from typing import Any
+
+from gncaf.encoders.encoder import Encoder
+from gncaf.encoders.networks import ConchNetwork, TimmNetwork, TransformersNetwork, uni2_network
+from gncaf.pixels import CLIP, Normalisation
+from gncaf.weights import HubWeights, WeightsError
+
+PYTORCH_FILE = ("pytorch_model.bin",)
+EITHER_FILE = ("model.safetensors", *PYTORCH_FILE)
+PHIKON_V2 = {
+    "model_type": "dinov2",
+    "hidden_size": 1024,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 16,
+    "patch_size": 16,
+    "image_size": 224,
+}
+
+ENCODERS = {
+    "uni": Encoder(
+        partial(TimmNetwork, "vit_large_patch16_224", init_values=1e-5, dynamic_img_size=True),
+        HubWeights("MahmoodLab/UNI", PYTORCH_FILE, gated=True),
+        pretrained_on_tcga=False,
+        known_width=1024,
+    ),
+    "uni2-h": Encoder(
+        uni2_network,
+        HubWeights("MahmoodLab/UNI2-h", PYTORCH_FILE, gated=True),
+        pretrained_on_tcga=False,
+        known_width=1536,
+    ),
+    "conch": Encoder(
+        ConchNetwork,
+        HubWeights("MahmoodLab/conch", PYTORCH_FILE, gated=True),
+        size=448,
+        normalisation=CLIP,
+        pretrained_on_tcga=False,
+        known_width=512,
+    ),
+    "phikon-v2": Encoder(
+        partial(TransformersNetwork, PHIKON_V2),
+        HubWeights("owkin/phikon-v2"),
+        pretrained_on_tcga=True,
+        known_width=1024,
+    ),
+    "resnet18": Encoder(
+        partial(TimmNetwork, "resnet18"),
+        HubWeights("timm/resnet18.a1_in1k"),
+        pretrained_on_tcga=False,
+        known_width=512,
+    ),
+    "resnet34": Encoder(
+        partial(TimmNetwork, "resnet34"),
+        HubWeights("timm/resnet34.a1_in1k"),
+        pretrained_on_tcga=False,
+        known_width=512,
+    ),
+}
+
+
+@cache
+def find_encoder(name: str) -> Encoder:
+    """By its name here or in timm, its hub id, or the folder that holds a copy of a hub model."""
+    bare = name.removeprefix("timm:").removeprefix("hf-hub:")
+    for known, encoder in ENCODERS.items():
+        if bare.lower() in (known, encoder.weights.repository.lower()):
+            return encoder
+    try:
+        return _from_repository(bare) if "/" in bare else _from_timm(bare)
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise WeightsError(
+            f"{name!r} is not an encoder that can be built ({error}). Choose from "
+            f"{', '.join(ENCODERS)}, or give a timm name, a hub id or a folder."
+        ) from error
+
+
+def _from_timm(name: str) -> Encoder:
+    import timm
+
+    published = timm.get_pretrained_cfg(name)
+    if published is None or not published.hf_hub_id:
+        raise ValueError("timm has no pretrained model of that name")
+    weights = HubWeights(published.hf_hub_id, EITHER_FILE)
+    return _timm_encoder(name, published.to_dict(), {}, weights)
+
+
+def _from_repository(repository: str) -> Encoder:
+    def read(file: str) -> dict[str, Any]:
+        return json.loads(HubWeights(repository, (file,)).fetch().read_bytes())
+
+    config, weights = read("config.json"), HubWeights(repository, EITHER_FILE)
+    if "model_type" not in config:
+        options = config.get("model_args", {}) | {
+            key: config[key] for key in ("global_pool",) if key in config
+        }
+        return _timm_encoder(
+            config["architecture"], config.get("pretrained_cfg", config), options, weights
+        )
+    pixels = read("preprocessor_config.json")
+    size = pixels.get("crop_size") or pixels["size"]
+    return Encoder(
+        partial(TransformersNetwork, config),
+        weights,
+        size if isinstance(size, int) else min(size.values()),
+        Normalisation(tuple(pixels["image_mean"]), tuple(pixels["image_std"])),
+    )
+
+
+def _timm_encoder(
+    architecture: str, published: dict[str, Any], options: dict[str, Any], weights: HubWeights
+) -> Encoder:
+    normalisation = Normalisation(tuple(published["mean"]), tuple(published["std"]))
+    return Encoder(
+        partial(TimmNetwork, architecture, **options),
+        weights,
+        published["input_size"][-1],
+        normalisation,
+    )

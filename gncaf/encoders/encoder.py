@@ -1,0 +1,67 @@
+"""The description of an encoder, and the module that it builds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from gncaf.encoders.networks import Network
+from gncaf.pixels import IMAGENET, Normalisation, Normalise
+from gncaf.weights import HubWeights, load_weights
+
+
+class PatchEncoder(nn.Module):
+    """Takes (batch, size, size, 3) pixels from 0 to 255.
+
+    It stays in evaluation mode, even when fine-tuned: the empty places of a neighbourhood must
+    not enter any batch statistics.
+    """
+
+    def __init__(self, network: Network, normalisation: Normalisation, size: int) -> None:
+        super().__init__()
+        self.network, self.normalise, self.size = network, Normalise(normalisation), size
+        self.eval().requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "PatchEncoder":
+        return super().train(False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.network(self.normalise(pixels))
+
+    def token_map(self, pixels: Tensor) -> Tensor:
+        return self.network.token_map(self.normalise(pixels))
+
+
+@dataclass(frozen=True)
+class Encoder:
+    network: Callable[[], Network]
+    weights: HubWeights
+    size: int = 224
+    normalisation: Normalisation = IMAGENET
+    pretrained_on_tcga: bool | None = None
+    """None where it is not known."""
+    known_width: int | None = None
+
+    @cached_property
+    def width(self) -> int:
+        if self.known_width:
+            return self.known_width
+        with torch.device("meta"):
+            return self.build()(torch.zeros(1, self.size, self.size, 3)).shape[1]
+
+    def parameter_count(self) -> int:
+        with torch.device("meta"):
+            return sum(parameter.numel() for parameter in self.network().parameters())
+
+    def build(self, size: int | None = None) -> PatchEncoder:
+        """With random weights."""
+        return PatchEncoder(self.network(), self.normalisation, size or self.size)
+
+    def load(self, file: Path | None = None, size: int | None = None) -> PatchEncoder:
+        """With the weights in `file`, or those from the hub. Every tensor must match."""
+        encoder = self.build(size)
+        load_weights(file or self.weights.fetch(), encoder.network.load_published)
+        return encoder
