@@ -45,9 +45,8 @@ def check_contract(model: Model, scale: Scale, overfit: bool) -> list[str]:
             if model.architecture.accepts("encoder")
             else None
         )
-        return Segmenter(model, CLASSES, scale, encoder=encoder).to(
-            memory_format=torch.channels_last
-        )  # type: ignore[call-overload]
+        segmenter = Segmenter(model, CLASSES, scale, encoder=encoder)
+        return segmenter.to(memory_format=torch.channels_last)
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -150,5 +149,6 @@ def _check_overfitting(segmenter: Segmenter, batch: dict[str, Tensor]) -> None:
             if (accuracy := right[known].float().mean().item()) >= OVERFIT_ACCURACY:
                 return
     raise ContractError(
-        f"After {OVERFIT_STEPS} steps only {accuracy:.0%} of its pixels are right, and {OVERFIT_ACCURACY:.0%} must be."
+        f"After {OVERFIT_STEPS} steps only {accuracy:.0%} of its pixels are right, and "
+        f"{OVERFIT_ACCURACY:.0%} must be."
     )

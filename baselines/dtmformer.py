@@ -72,7 +72,7 @@ class Clusters:
 def density_peaks(tokens: Tensor, attention: Tensor, saliency: Tensor, noisy: bool) -> Clusters:
     """Centres are tokens that are dense, far from any denser one, and salient."""
     _, count, width = tokens.shape
-    with torch.autocast(tokens.device.type, enabled=False):
+    with torch.autocast("cpu" if tokens.is_meta else tokens.device.type, enabled=False):
         tokens, attention = tokens.float(), attention.float().sum(1)
         distance = 0.8 * torch.cdist(tokens, tokens) + 0.2 * torch.cdist(attention, attention)
         distance = distance / math.sqrt(width)
@@ -229,7 +229,8 @@ def saliency_loss(saliency: Tensor, mask: Tensor) -> Tensor:
 class DTMFormer(nn.Module):
     def __init__(self, num_classes: int, scale: Scale) -> None:
         super().__init__()
-        width, middle, last = (scale.channels(channels) for channels in (256, 128, 32))
+        width = scale.channels(256)
+        middle, last = (scale.channels(channels, at_least=32) for channels in (128, 32))
         self.embed = nn.Conv2d(3, width, CELL, CELL)
         self.first = Round(width, scale.size // CELL, first=True)
         self.main = Round(width, scale.size // CELL, first=False)
@@ -242,7 +243,7 @@ class DTMFormer(nn.Module):
             *(nn.Conv2d(last, num_classes, 1), Bilinear2x()),
         )
 
-    def forward(self, image: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+    def forward(self, image: Tensor) -> Tensor | tuple[Tensor, Tensor | None]:
         x, saliency = to_tokens(self.embed(image)), None
         for stage in (self.first, *[self.main] * MAIN_ROUNDS):
             dense, merged, saliency = stage(x, saliency)

@@ -76,7 +76,8 @@ class H2Former(nn.Module):
         super().__init__()
         first = scale.channels(64)
         widths = [first << stage for stage in range(4)]
-        self.resnet: Any = ResNet(BasicBlock, (3, 4, 6, 3), num_classes=0, channels=tuple(widths))
+        resnet: Any = ResNet  # Its annotations ask for a block, where it takes a block's class.
+        self.resnet = resnet(BasicBlock, (3, 4, 6, 3), num_classes=0, channels=tuple(widths))
         # timm's stem always has 64 channels and a stride of 2.
         self.resnet.conv1 = nn.Conv2d(3, first, 7, padding=3, bias=False)
         self.resnet.bn1 = nn.BatchNorm2d(first)

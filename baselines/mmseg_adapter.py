@@ -71,7 +71,11 @@ def register_mmseg(
     A checkpoint that the config names is never loaded, since mmengine would unpickle it: declare
     `pretrained=`, or accept `random_start=True`. `declarations` are those of `register`.
     """
-    declared = {"bottleneck": LAST_MAP, "normalisation": IMAGENET, "auxiliary_loss": _side_loss}
+    declared: Config = {
+        "bottleneck": LAST_MAP,
+        "normalisation": IMAGENET,
+        "auxiliary_loss": _side_loss,
+    }
     # The gradient of adaptive pooling, which many heads use, has no deterministic GPU form.
     declared |= {"requires": "mmseg", "deterministic": False}
     if not callable(config):
@@ -82,7 +86,8 @@ def register_mmseg(
             random_start or "pretrained" in declarations
         ):
             raise RegistryError(
-                f"{file} names a checkpoint, which is not loaded. Pass pretrained= or random_start=True."
+                f"{file} names a checkpoint, which is not loaded. "
+                "Pass pretrained= or random_start=True."
             )
         if (pixels := section.get("data_preprocessor") or {}).get("mean"):
             declared["normalisation"] = Normalisation(
@@ -103,13 +108,9 @@ def _side_loss(outputs: SideOutputs, mask: Tensor) -> Tensor:
 
 
 def _as_list(items: Any) -> list[Any]:
-    return (
-        []
-        if items is None
-        else list(items)
-        if isinstance(items, list | tuple | nn.ModuleList)
-        else [items]
-    )
+    if isinstance(items, list | tuple | nn.ModuleList):
+        return list(items)
+    return [] if items is None else [items]
 
 
 def _without_checkpoints(config: Any) -> Any:

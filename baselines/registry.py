@@ -158,7 +158,8 @@ def find_model(name: str) -> Model:
             raise RegistryError(f"{host.name} names no bottleneck, so there is no {name}.")
         variants = ", ".join(f"+{variant}" for variant in get_args(Variant))
         raise RegistryError(
-            f"No model is called {name!r}. Choose from: {_choices()}; with a bottleneck, also {variants}."
+            f"No model is called {name!r}. Choose from: {_choices()}; "
+            f"with a bottleneck, also {variants}."
         )
     if not (architecture := _MODELS[name].architecture).is_installed:
         extra = ": pip install '.[mmseg]'" if architecture.requires == "mmseg" else ""

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from benchmark.console import meter
 
-Item, Outcome = TypeVar("Item"), TypeVar("Outcome")
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 WORTH_A_POOL_SECONDS = 3
 
 

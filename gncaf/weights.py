@@ -49,9 +49,7 @@ class HubWeights:
         for name in self.filenames:
             try:
                 return Path(hf_hub_download(self.repository, name))
-            except (
-                Exception
-            ) as error:  # The hub's HTTP library, and so its errors, vary by release.
+            except Exception as error:  # The hub's HTTP library and errors vary by release.
                 cause = type(error).__name__
         page = f"https://huggingface.co/{self.repository}"
         access = f" Request access at {page}, then run `hf auth login`." if self.gated else ""

@@ -15,7 +15,7 @@ def check(
     cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
-    """List every problem of a cohort, and write a page of its slides. Exits 1 if any blocks a run."""
+    """List a cohort's problems and write a page of its slides. Exits 1 if any blocks a run."""
     from benchmark.console import say
     from benchmark.datasets.checkup import problem_rows, slide_rows, summary, write_page
     from benchmark.datasets.cohort import load_cohort
@@ -98,6 +98,5 @@ def split(
         flags.print_json({"file": out, "hash": frozen.hash, "slides": slides})
     else:
         parts = [placed.part for placed in frozen.slides.values()]
-        print(
-            f"Wrote {out}: {', '.join(f'{parts.count(part)} {part}' for part in PARTS)}; hash {frozen.hash}."
-        )
+        sizes = ", ".join(f"{parts.count(part)} {part}" for part in PARTS)
+        print(f"Wrote {out}: {sizes}; hash {frozen.hash}.")

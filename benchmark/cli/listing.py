@@ -19,7 +19,7 @@ class Kind(StrEnum):
 
 
 def list_registered(kind: Kind, plugins: flags.Plugins = None, as_json: flags.Json = False) -> None:
-    """Show the models, datasets, encoders or suites. Parameters are at paper scale, with 4 classes."""
+    """Show what is registered. Parameters are at paper scale, with 4 classes."""
     listers: dict[Kind, Callable[[], Listing]] = {
         Kind.models: lambda: _models(plugins or []),
         Kind.datasets: _datasets,

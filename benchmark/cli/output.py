@@ -54,7 +54,7 @@ def scores_document(outcomes: list[Outcome]) -> dict[str, Any]:
                 {
                     **identity,
                     "scope": scope,
-                    **mean_scores(counts),
+                    **{str(metric): score for metric, score in mean_scores(counts).items()},
                     "F1": dict(zip(record.cohort.classes, by_class.tolist(), strict=True)),
                     "mF1_without_background": float(mean_of_present(by_class[1:])),
                     "foreground_F1": detection_f1(counts),

@@ -165,7 +165,10 @@ def find_card(data: str) -> Card:
 def read_card(file: Path) -> Card:
     keys = _parse(file)
     if "extends" in keys:
-        base = _built_in(str(keys["extends"]))
+        try:
+            base = _built_in(str(keys["extends"]))
+        except UserError as error:
+            raise UserError(f"{file}, `extends`: {error}") from None
         keys["extends"] = base["name"]
         if "name" in keys:
             del base["title"]

@@ -65,8 +65,8 @@ def totals(cohort: Cohort) -> list[list[str]]:
             cells[f"{name} mm²"] = f"{pixels * (card.mpp / 1000) ** 2:,.2f}"
         return cells
 
-    columns = {part: column(cohort.part(part)) for part in PARTS if cohort.split.slides}
-    columns = {**columns, "all": column(cohort.slides)}
+    columns = {str(part): column(cohort.part(part)) for part in PARTS if cohort.split.slides}
+    columns["all"] = column(cohort.slides)
     if card.published and not cohort.drawn:
         stated = {
             name if name == "slides" else f"{name} outlines": f"{count:,}"

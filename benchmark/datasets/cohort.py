@@ -63,7 +63,7 @@ def survey_cohort(card: Card, workspace: Workspace) -> Cohort:
     found = Discovery(card, workspace.root)
     cohort = Cohort(card, found, [], list(found.problems))
     work = partial(survey_slide, card, workspace.cache)
-    without_foreground = []
+    without_foreground: list[str] = []
     for outcome in for_each(f"Checking {card.name}", work, found.entries):
         if isinstance(outcome, list):
             cohort.problems += outcome
@@ -75,7 +75,10 @@ def survey_cohort(card: Card, workspace: Workspace) -> Cohort:
             cohort.slides.append(outcome)
     if without_foreground:
         found.excluded.update(map(folded, without_foreground))
-        message = f"{len(without_foreground)} slides without foreground are dropped: {some(without_foreground)}."
+        message = (
+            f"{len(without_foreground)} slides without foreground are dropped: "
+            f"{some(without_foreground)}."
+        )
         cohort.problems.append(notice(None, message))
     cohort.slides.sort(key=lambda slide: folded(slide.entry.id))
     cohort.problems += _copies(cohort.slides)
@@ -121,8 +124,10 @@ def find_split(
         named = f", nor one of the card's splits ({some(card.splits)})" if card.splits else ""
         raise UserError(f"The split {asked} is not a file{named}.")
     path = card.splits.get(asked, Path(asked)) if asked else card.split
-    if path is None and not (path := workspace.split(card.name)).exists():
-        return None
+    if path is None:
+        path = workspace.split(card.name)
+        if not path.exists():
+            return None
     by_id: dict[str, Placement] = {}
     ids = {folded(entry.id): entry.id for entry in found.entries}
     for name, placement in read_split(path).slides.items():
@@ -143,7 +148,10 @@ def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
             if name in entries
         }
     )
-    mend = "`split --extend --out FILE` brings it up to date and moves no patient; then pass `--split FILE`"
+    mend = (
+        "`split --extend --out FILE` brings it up to date and moves no patient; "
+        "then pass `--split FILE`"
+    )
     for name in sorted(entries.keys() - given.slides.keys()):
         yield Problem(name, f"The split in {source} does not place it. {mend}.")
     absent = sorted(given.slides.keys() - entries.keys())
@@ -152,7 +160,8 @@ def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
     ]:
         yield Problem(
             None,
-            f"The split in {source} has {len(lost)} slides that were not found: {some(lost)}. If that is meant, {mend}.",
+            f"The split in {source} has {len(lost)} slides that were not found: {some(lost)}. "
+            f"If that is meant, {mend}.",
         )
     elif absent:
         yield notice(
@@ -171,7 +180,8 @@ def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
                 places = " and ".join(f"{part} ({name})" for part, name in slides.items())
                 yield Problem(
                     first,
-                    f"{source} puts patient {placements[first].patient} in {places}. Keep a patient in one part.",
+                    f"{source} puts patient {placements[first].patient} in {places}. "
+                    "Keep a patient in one part.",
                 )
             break
 

@@ -18,6 +18,7 @@ from benchmark.datasets.splits import Part
 from benchmark.errors import UserError, some
 from benchmark.labels.files import IMAGE_SUFFIXES, OUTLINE_SUFFIXES, LabelFile, archive_members
 from benchmark.slides.slide import SLIDE_SUFFIXES
+from benchmark.storage import fingerprint
 
 GLOB_FLAGS = glob.GLOBSTAR | glob.FOLLOW | glob.IGNORECASE | glob.BRACE | glob.NEGATE | glob.NODIR
 LABEL_SUFFIXES = (*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES)
@@ -136,7 +137,11 @@ class Discovery:
             self.problems.append(Problem(slide, message))
 
         if len(copies) > 1:
-            refuse(f"Several files have this slide's name: {some(map(str, copies))}. Keep one.")
+            files = some(map(str, copies))
+            if len(set(map(fingerprint, copies))) > 1:
+                refuse(f"Several files have this slide's name: {files}. Keep one.")
+            else:  # The GDC holds some slides twice, under two UUIDs.
+                self.problems.append(notice(slide, f"One of its duplicates is used: {files}."))
         if not patient and (card.patient or "patient" in columns):
             source = self.manifest.path if "patient" in columns else f"The pattern in {card.file}"
             refuse(f"{source} gives it no patient. Give one in the manifest, or exclude the slide.")
@@ -183,7 +188,8 @@ class Discovery:
                 report(
                     Problem(
                         listing.slide,
-                        f"{self.manifest.path} lists it, but no such slide was found. Mend the name, or exclude it.",
+                        f"{self.manifest.path} lists it, but no such slide was found. "
+                        "Mend the name, or exclude it.",
                     )
                 )
         for key, selection in [
@@ -197,7 +203,8 @@ class Discovery:
                 report(
                     notice(
                         None,
-                        f"`{key}` in {card.file} names slides that are not in the cohort: {some(unmatched)}.",
+                        f"`{key}` in {card.file} names slides that are not in the cohort: "
+                        f"{some(unmatched)}.",
                     )
                 )
         if self.excluded:

@@ -23,7 +23,8 @@ def freeze_split(
     in_place = extend and source and out.exists() and Path(source).resolve() == out.resolve()
     if out.exists() and not in_place and read_split(out).hash != split.hash:
         raise UserError(
-            f"{out} holds another split, and is left as it is. Write to a new file, or update it with --extend."
+            f"{out} holds another split, and is left as it is. "
+            "Write to a new file, or update it with --extend."
         )
     if out.exists() and {*(sheet := read_sheet(out)).columns, *sheet.unused} - {
         "slide",

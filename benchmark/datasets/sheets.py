@@ -78,7 +78,7 @@ def _worksheets(path: Path) -> Iterator[Cells]:
         _check_size(sum(member.file_size for member in archive.infolist()))
     book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
     for page in book.worksheets:
-        page.reset_dimensions()  # type: ignore[attr-defined]  # Writers often misstate them.
+        page.reset_dimensions()  # Writers often misstate them.
         rows = islice(page.iter_rows(values_only=True), MAX_ROWS + 1)
         yield [["" if cell is None else str(cell) for cell in row[:MAX_COLUMNS]] for row in rows]
 

@@ -1,4 +1,4 @@
-"""A slide's patches, stored once by view and shared by all runs, or read straight from the slide."""
+"""A slide's patches: stored once by view and shared by all runs, or read from the slide."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -36,7 +36,7 @@ class SlidePatches:
     def __init__(self, slide: SurveyedSlide, selection: Selection, reach: int = 0) -> None:
         self.slide = slide
         self.grid, counts = slide.layout()
-        foreground = counts[:, 1:].any(axis=1)
+        foreground = counts[:, 1:].sum(axis=1) > 0
         chosen = np.full(len(self.grid), selection == "tissue") | foreground
         if selection == "pool":
             background = np.flatnonzero(~foreground & (counts[:, 0] > 0))

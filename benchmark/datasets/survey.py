@@ -108,11 +108,11 @@ def survey_slide(card: Card, cache: Path, entry: Entry) -> SurveyedSlide | list[
     except (UserError, OSError) as error:
         return [Problem(entry.id, str(error))]
     if len(digests) > 1:
-        files = some(map(str, entry.labels))
+        names = some(map(str, entry.labels))
         return [
             Problem(
                 entry.id,
-                f"It has label files that differ: {files}. Narrow `labels` in the card to one.",
+                f"It has label files that differ: {names}. Narrow `labels` in the card to one.",
             )
         ]
 
@@ -166,13 +166,14 @@ def _open(
             )
         elif slide.width * slide.height * (mpp / 1000) ** 2 > MAX_CANVAS_MM2:
             faults.append(
-                f"At {mpp:g} µm/px {entry.path} would cover over {MAX_CANVAS_MM2:,} mm². Is that resolution right?"
+                f"At {mpp:g} µm/px {entry.path} would cover over {MAX_CANVAS_MM2:,} mm². "
+                "Is that resolution right?"
             )
     except UserError as error:
         faults.append(str(error))
     try:
         labels = files.enter_context(
-            closing(open_labels(card, entry, slide and frame_of(slide, mpp)))
+            closing(open_labels(card, entry, frame_of(slide, mpp) if slide else None))
         )
         if fault := _label_fault(card, entry, labels):
             faults.append(fault)
@@ -197,7 +198,10 @@ def _label_fault(card: Card, entry: Entry, labels: Labels) -> str | None:
             "read and holds no foreground, declare it `negative` in the same way."
         )
     if labels.lacks_region:
-        return f"{entry.labels[0]} marks no annotated region ({some(card.region)}). Draw one, or exclude the slide."
+        return (
+            f"{entry.labels[0]} marks no annotated region ({some(card.region)}). "
+            "Draw one, or exclude the slide."
+        )
     return None
 
 

@@ -102,7 +102,7 @@ class LabelImage:
             raise self._legend.unknown(self._path, unknown)
         mask = np.empty(codes.shape, np.uint8)
         for code, value in meanings.items():
-            mask[codes == code] = value
+            mask[codes == code] = value or BACKGROUND
         return mask
 
     def _meaning(self, code: float) -> int | None:

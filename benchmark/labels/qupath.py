@@ -38,7 +38,10 @@ def _features(document: Any) -> list[Any]:
         raise ValueError("it is not GeoJSON: expected a feature, or a list or collection of them")
     if document["type"] == "FeatureCollection":
         return _features(document["features"])
-    return [document if document["type"] == "Feature" else {"geometry": document}]
+    if document["type"] != "Feature":
+        return [{"geometry": document}]
+    properties = document.get("properties") or {}
+    return [document, *_features(properties.get("childObjects", properties.get("children", [])))]
 
 
 def _object_type(feature: Any, properties: Any) -> Any:

@@ -31,7 +31,7 @@ class RowOutcome(BaseModel):
     runs: list[RunOutcome] = []
 
     def results(self, dataset: str) -> list[Result]:
-        """One for each seed, or none if any seed failed: the others alone would be a biased mean."""
+        """One for each seed, or none if any failed: the others alone would be a biased mean."""
         runs = [run for run in self.runs if run.dataset == dataset]
         return (
             [] if any(run.failure for run in runs) else [run.result for run in runs if run.result]

@@ -115,14 +115,16 @@ def notes(outcome: Outcome) -> list[str]:
     records = [(row, run.result.run) for row, run in outcome.runs if run.result]
     seeds = ", ".join(map(str, outcome.seeds))
     lines = [
-        f"Percent, from pixels pooled over the {outcome.part} slides; the mean over classes includes "
+        f"Percent, from pixels pooled over the {outcome.part} slides; "
+        "the mean over classes includes "
         f"background. {outcome.scale.capitalize()} scale; "
         + (f"mean of seeds {seeds}." if len(outcome.seeds) > 1 else f"seed {seeds}.")
     ]
     for cohort in {record.cohort.name: record.cohort for _, record in records}.values():
         held_out = sum(part == outcome.part for _, part in cohort.split.values())
         lines.append(
-            f"{cohort.title}: {held_out} {outcome.part} slides of {len(cohort.split)}; split {cohort.split_hash}."
+            f"{cohort.title}: {held_out} {outcome.part} slides of {len(cohort.split)}; "
+            f"split {cohort.split_hash}."
         )
 
     remarks: dict[str, dict[str, None]] = {}

@@ -38,7 +38,7 @@ def lattice(width: int, height: int, step: float) -> Grid:
     """Patches over a whole canvas, row by row from (0, 0). The last ones may overhang."""
     rows, columns = np.indices((math.ceil(height / step), math.ceil(width / step)))
     cells = np.column_stack([columns.ravel(), rows.ravel()])
-    return Grid(step, cells * float(step), cells)
+    return Grid(step, cells.astype(np.float64) * step, cells)
 
 
 def on_tissue(grid: Grid, tissue: NDArray[np.bool_], downsample: float) -> Grid:

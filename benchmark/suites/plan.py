@@ -161,8 +161,7 @@ class Plan:
             settings = settings.changed(changes, source)
         own = ", ".join(f"{name}={value}" for name, value in row.settings.items())
         label = row.label or (f"{model.title} ({own})" if own else model.title)
-        return PlannedRow(label, model, settings, any("encoder" in each for each, _ in layers)
-        )
+        return PlannedRow(label, model, settings, any("encoder" in each for each, _ in layers))
 
 
 def plans_for(suite_name: str, choices: Choices, workspace: Workspace) -> list[Plan]:
@@ -175,7 +174,8 @@ def plans_for(suite_name: str, choices: Choices, workspace: Workspace) -> list[P
     known |= {each.architecture.name for each in models() if each.architecture.pretrained}
     for name in choices.weights.keys() - known:
         raise UserError(
-            f"--weights: nothing called {name!r} takes weights. Choose from: {', '.join(sorted(known))}."
+            f"--weights: nothing called {name!r} takes weights. Choose from: "
+            f"{', '.join(sorted(known))}."
         )
     return plans
 
@@ -209,6 +209,6 @@ def make_plans(
 
 
 def _tables_for(card: Card, plans: list[Plan]) -> list[Plan]:
-    """Those that list the cohort. One that none lists joins those with the first table's cohorts."""
+    """Those that list the cohort; if none does, those with the first table's cohorts."""
     listing = [plan for plan in plans if {card.name, card.extends} & set(plan.suite.datasets)]
     return listing or [plan for plan in plans if plan.suite.datasets == plans[0].suite.datasets]

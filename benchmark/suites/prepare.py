@@ -93,7 +93,8 @@ class Preparation:
         free = shutil.disk_usage(self.workspace.cache).free
         if self.required_bytes > free:
             raise UserError(
-                f"Patches and features need {self.required_bytes / 1e9:.1f} GB, and {self.workspace.cache} has "
+                f"Patches and features need {self.required_bytes / 1e9:.1f} GB, and "
+                f"{self.workspace.cache} has "
                 f"{free / 1e9:.1f} GB free. Make room, or put them elsewhere with --cache DIR."
             )
         orders = self.required + self.optional

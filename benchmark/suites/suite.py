@@ -61,7 +61,8 @@ def find_suite(name: str) -> Suite:
     file = BUILT_IN / f"{name.lower()}.toml" if name.lower() in built_in_suites() else Path(name)
     if not file.is_file():
         raise UserError(
-            f"No suite is called {name!r}. Choose from {', '.join(built_in_suites())}, or give a file."
+            f"No suite is called {name!r}. Choose from {', '.join(built_in_suites())}, or give a "
+            "file."
         )
     with reading(file, "a suite"):
         if file.stat().st_size > MAX_BYTES:

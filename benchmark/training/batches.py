@@ -104,7 +104,9 @@ class TrainingBatches(Dataset[dict[str, Tensor]]):
             int(size * (1 - self._settings.foreground_share) + 1e-6) if len(self._background) else 0
         )
         chosen = [*rng.choice(self._foreground, size - plain), *rng.choice(self._background, plain)]
-        return _stack([self._augment(self._patches.sample(i), rng.integers(8)) for i in chosen])
+        return _stack(
+            [self._augment(self._patches.sample(i), int(rng.integers(8))) for i in chosen]
+        )
 
     def _augment(self, sample: Sample, symmetry: int) -> Sample:
         """Flip and turn the pictures. The graph cannot tell directions apart, so it stays."""

@@ -61,7 +61,7 @@ def train(
             with device.autocast():
                 loss = model.loss(device.send(batch))
             optimiser.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             optimiser.step()
             total_loss += loss.detach()
             report((step + 1) / settings.steps)

@@ -71,7 +71,8 @@ class FeatureSource:
     def build(self) -> PatchEncoder:
         if not (self.encoder and self.weights):
             raise UserError(
-                f"This model runs the encoder itself, and {self.name} is only features. Name one with --encoder."
+                f"This model runs the encoder itself, and {self.name} is only features. "
+                "Name one with --encoder."
             )
         return self.encoder.load(self.weights.path, self.size)
 

@@ -26,7 +26,8 @@ class TimmNetwork(Network):
         import timm
 
         super().__init__()
-        self.model: Any = timm.create_model(architecture, **options | {"num_classes": 0})
+        options["num_classes"] = 0
+        self.model: Any = timm.create_model(architecture, **options)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model(images)

@@ -66,8 +66,8 @@ def draw_section(rng: np.random.Generator, style: Style) -> Section:
         )
 
     stroma = np.array(plan) == style.ground
-    glandular = smooth_noise(rng, 16, WIDTH // COARSE)
-    glandular = glandular > np.quantile(glandular, 1 - style.gland_share)
+    field = smooth_noise(rng, 16, WIDTH // COARSE)
+    glandular = field > np.quantile(field, 1 - style.gland_share)
     low, high = np.divide(style.gland_radius_um, MPP)
     for centre in _scatter(rng, stroma, 1.8 * high, low, tries=6000 if style.gland_share else 0):
         if glandular[int(centre[1]) // COARSE, int(centre[0]) // COARSE]:
@@ -124,19 +124,18 @@ def _scatter(
 
 
 def _stain(rng: np.random.Generator, plan: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    def tiled(sheet: NDArray[np.generic]) -> NDArray[np.generic]:
+    def tiled(sheet: NDArray[np.int32]) -> NDArray[np.int32]:
         return np.tile(sheet, (-(-HEIGHT // SIDE), -(-WIDTH // SIDE)))[:HEIGHT, :WIDTH]
 
     # Looking the plan up a few pixels away frays its borders, as cells do.
-    fray = (1.6 * smooth_noise(rng, 1.2)).astype(np.int32) + WIDTH * (
-        1.6 * smooth_noise(rng, 1.2)
-    ).astype(np.int32)
+    across, down = ((1.6 * smooth_noise(rng, 1.2)).astype(np.int32) for _ in "xy")
+    fray = across + WIDTH * down
     kinds = plan.ravel().take(
         np.arange(plan.size, dtype=np.int32) + tiled(fray).ravel(), mode="clip"
     )
     places = np.roll(
         np.arange(SIDE**2, dtype=np.int32).reshape(SIDE, SIDE), rng.integers(SIDE, size=2), (0, 1)
     )
-    places = np.rot90(places, rng.integers(4))
+    places = np.rot90(places, int(rng.integers(4)))
     densities = sheets().ravel()[kinds.astype(np.int32) * SIDE**2 + tiled(places).ravel()]
     return stain_table(rng).take(densities, axis=0).reshape(HEIGHT, WIDTH, 3)

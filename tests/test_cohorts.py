@@ -1,0 +1,423 @@
+import csv
+import pickle
+import shutil
+import zipfile
+
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from making import (
+    CARD,
+    PINK,
+    PURPLE,
+    WHITE,
+    asap,
+    canvas,
+    corrupt_tile,
+    feature,
+    geojson,
+    load,
+    make_cohort,
+    problems,
+    square,
+    tumour_slide,
+    write,
+    write_slide,
+)
+from PIL import Image
+
+from benchmark.datasets.card import built_in_card, find_card
+from benchmark.datasets.freezing import freeze_split
+from benchmark.datasets.manifest import read_manifest
+from benchmark.datasets.naming import first_match, slide_id
+from benchmark.datasets.splits import read_split
+from benchmark.errors import UserError
+
+TUMOUR = square(100, 100, 200)
+
+
+def by_id(cohort):
+    return {slide.entry.id: slide for slide in cohort.slides}
+
+
+def test_a_clean_cohort_is_counted_split_and_frozen_without_being_written_to(root, workspace):
+    make_cohort(root)
+    before = {path: path.stat().st_mtime_ns for path in root.rglob("*")}
+    cohort = load(root, workspace)
+    assert cohort.problems == []
+    assert [len(cohort.part(part)) for part in ("train", "validation", "test")] == [3, 1, 1]
+    assert {(s.survey.patches, *s.survey.pixels) for s in cohort.slides} == {
+        (6, 768 * 512 - 40_000, 40_000)
+    }
+    assert read_split(workspace.split("mine")) == cohort.split
+    assert {path: path.stat().st_mtime_ns for path in root.rglob("*")} == before
+    assert pickle.loads(pickle.dumps(cohort)).key == cohort.key
+
+
+def test_one_pass_reports_every_problem(root, workspace):
+    make_cohort(root, slides=9)
+    tumour_slide(root / "slides/s0.tif", mpp=None)
+    write(root / "annotations/s0.geojson", geojson(feature("Stroma", TUMOUR)))
+    write(root / "slides/s1.tif", "not a slide")
+    (root / "annotations/s2.geojson").rename(root / "annotations/s22.geojson")
+    write(root / "annotations/s3.geojson", geojson())
+    write(root / "annotations/s4.geojson", geojson(feature("tumour", square(400, 400, 800))))
+    shutil.copy(root / "slides/s5.tif", root / "slides/s6.tif")
+    write(root / "annotations/s7.xml", asap(("tumour", TUMOUR)))
+    write(root / "manifest.csv", "slide,split\ns5,train\ns6,train\ns8,tset\nghost,test\n")
+    cohort = load(root, workspace)
+    found = problems(cohort)
+    for expected in (
+        "s0.tif states no usable resolution",
+        "unknown class: 'Stroma'",
+        "s1.tif cannot be read as a slide",
+        "s2: No label file matches",
+        "s3.geojson is empty",
+        "94% lies off the slide",
+        "s6.tif is a duplicate of",
+        "s7: It has label files that differ",
+        "row 4: split is 'tset'",
+        "ghost: ",
+    ):
+        assert expected in found
+    assert found.index("Exclude the slide") < found.index("`negative`")
+    assert "s22.geojson is an orphan" in problems(cohort, blocking=False)
+    assert not workspace.split("mine").exists()
+
+
+@pytest.mark.parametrize(
+    ("card", "manifest"),
+    [("slide_mpp = 1", ""), ("slide_mpp = { S0 = 1.0 }", ""), ("", "slide;mpp\ns0.tif;1,0")],
+)
+def test_a_slide_without_resolution_loads_once_it_is_stated(root, workspace, card, manifest):
+    make_cohort(root, card=card)
+    tumour_slide(root / "slides/s0.tif", mpp=None)
+    if manifest:
+        write(root / "manifest.csv", manifest)
+    cohort = load(root, workspace)
+    assert cohort.problems == [] and by_id(cohort)["s0"].survey.patches == 6
+
+
+def test_plain_pictures_load_with_a_stated_resolution(root, workspace):
+    make_cohort(root, card="slide_mpp = 1.0")
+    for name in ("s0.png", "s1.JPG"):
+        (root / f"slides/{name[:2]}.tif").unlink()
+        Image.fromarray(canvas(768, 512)).save(root / "slides" / name)
+    assert [slide.survey.patches for slide in load(root, workspace).slides] == [6] * 5
+
+
+def test_a_blank_slide_and_a_tiny_fragment_are_accounted_for(root, workspace):
+    make_cohort(root, card='negative = ["s3", "s4"]')
+    write_slide(root / "slides/s3.tif", canvas(768, 512, WHITE))
+    write_slide(root / "slides/s4.tif", canvas(768, 512, WHITE, [((270, 20, 380, 130), PINK)]))
+    (root / "annotations/s3.geojson").unlink()
+    write(root / "annotations/s4.geojson", "")
+    cohort = load(root, workspace)
+    assert not cohort.blocked and len(cohort.split.slides) == 5
+    assert [slide.survey.patches for slide in cohort.slides] == [6, 6, 6, 0, 1]
+    assert "s3: No tissue" in problems(cohort, blocking=False)
+
+
+def test_labels_off_the_tissue_are_measured_and_counted_as_missed(root, workspace):
+    make_cohort(root)
+    for number, left in ((0, 106), (1, 400)):
+        write_slide(
+            root / f"slides/s{number}.tif",
+            canvas(768, 512, WHITE, [((0, 0, 256, 500 + number), PINK)]),
+        )
+        write(
+            root / f"annotations/s{number}.geojson",
+            geojson(feature("tumour", square(left, 0, 200))),
+        )
+    cohort = load(root, workspace)
+    assert by_id(cohort)["s0"].survey.missed == [0, 10_000]
+    assert "25% off the tissue" in problems(cohort, blocking=False)
+    assert "100% off the tissue" in problems(cohort)
+
+
+def test_a_corrupt_tile_is_reported_with_its_place_and_ignored(root, workspace):
+    make_cohort(root)
+    corrupt_tile(tumour_slide(root / "slides/s0.tif", compression="jpeg"), 1, midway=True)
+    cohort = load(root, workspace)
+    assert "(256, 0) at level 0" in problems(cohort, blocking=False) and not cohort.blocked
+    assert sum(by_id(cohort)["s0"].survey.pixels) == 5 * 256**2
+
+
+def test_image_and_mask_agree_at_the_far_corner_of_an_odd_pyramid(root, workspace):
+    from benchmark.datasets.store import SlidePatches, View
+
+    make_cohort(root)
+    pixels = canvas(4099, 2051, boxes=[((3901, 1850, 4071, 2020), PURPLE)])
+    write_slide(root / "slides/s0.tif", pixels, mpp=0.2325)
+    write(root / "annotations/s0.geojson", geojson(feature("tumour", square(3901, 1850, 170))))
+    patches = SlidePatches(by_id(load(root, workspace))["s0"], "annotated")
+    [image], [mask] = patches.read([0], View(256)), patches.read([0], None)
+    dark, labelled = np.argwhere(image[..., 0] < 148), np.argwhere(mask == 1)
+    assert (
+        np.abs(dark.min(0) - labelled.min(0)).max()
+        <= 1
+        >= np.abs(dark.max(0) - labelled.max(0)).max()
+    )
+    assert (mask[:, -1] == 255).all() and (image[:, -1] == 255).all()
+
+
+def test_changed_labels_or_resolution_are_never_served_from_the_cache(root, workspace):
+    keys = [load(make_cohort(root), workspace).key]
+    assert load(shutil.copytree(root, root.with_name("moved")), workspace).key == keys[0]
+    write(root / "annotations/s0.geojson", geojson(feature("tumour", square(100, 100, 150))))
+    keys.append((cohort := load(root, workspace)).key)
+    assert by_id(cohort)["s0"].survey.pixels[1] == 22_500
+    write(root / "manifest.csv", "slide,mpp\ns1,0.5")
+    keys.append((cohort := load(root, workspace)).key)
+    assert by_id(cohort)["s1"].survey.pixels[1] == 10_000
+    assert len(set(keys)) == 3
+
+
+def test_a_changed_cohort_is_reported_and_extended_without_moving_anyone(root, workspace, tmp_path):
+    before = load(make_cohort(root, slides=5), workspace).split
+    make_cohort(root, slides=7)
+    (root / "slides/s0.tif").unlink()
+    found = problems(load(root, workspace))
+    assert "s5: The split" in found and "not found: s0" in found
+    after = freeze_split(find_card(str(root)), workspace, tmp_path / "new.csv", None, extend=True)
+    assert after.slides.keys() == {f"s{n}" for n in range(1, 7)}
+    assert all(
+        after.slides[name] == placed for name, placed in before.slides.items() if name != "s0"
+    )
+    assert not load(root, workspace, split=str(tmp_path / "new.csv")).blocked
+    with pytest.raises(UserError, match="holds another split"):
+        freeze_split(
+            find_card(str(root)),
+            workspace,
+            workspace.split("mine"),
+            str(tmp_path / "new.csv"),
+            False,
+        )
+
+
+def test_a_patient_in_two_parts_and_a_part_without_a_class_are_found(root, workspace):
+    make_cohort(root)
+    write(root / "dataset.toml", CARD.replace('"tumour"]', '"tumour", "rare"]'))
+    write(
+        root / "manifest.csv",
+        "slide,patient,split\ns0,A,train\ns1,a,test\ns2,B,val\ns3,C,train\ns4,D,train",
+    )
+    cohort = load(root, workspace)
+    assert "patient A in train (s0) and test (s1)" in problems(cohort)
+    assert "The test part of mine is missing the class rare" in problems(cohort, blocking=False)
+
+
+def test_a_blank_patient_is_not_taken_for_a_new_one(root, workspace):
+    write(make_cohort(root) / "manifest.csv", "slide,patient\ns0,A\ns1,\ns2,B\ns3,C")
+    assert {
+        each.slide for each in load(root, workspace).problems if "no patient" in each.message
+    } == {"s1", "s4"}
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_tcga_as_the_gdc_client_leaves_it_or_flat(root, workspace, flat):
+    barcodes = [f"TCGA-AA-000{n // 2}-01Z-00-DX{n % 2 + 1}" for n in range(7)]
+    for number, barcode in enumerate(barcodes):
+        folder = root if flat else root / f"{number}-uuid"
+        name = f"{barcode}.0a1b-{number}.svs"
+        tumour_slide(folder / name, number)
+        for litter in (f"logs/{name}.parcel", "annotations.txt", f"._{name}"):
+            write(folder / litter, "")
+        label = [f"{name}.geojson", f"{barcode.lower()}.GeoJSON", name.replace(".svs", ".json")][
+            number % 3
+        ]
+        if number < 6:
+            write(root / "labels" / label, geojson(feature("Agg", TUMOUR)))
+    assert f"{barcodes[6]}: No label file" in problems(load(f"tcga-coad={root}", workspace))
+    card = write(
+        root.parent / "coad.toml",
+        f'extends = "tcga-coad"\nroot = "cohort"\nexclude = ["{barcodes[6]}"]',
+    )
+    cohort = load(card, workspace)
+    assert not cohort.blocked and list(by_id(cohort)) == barcodes[:6]
+    assert len(set(cohort.split.slides.values())) == 3
+
+
+def test_real_tcga_names_give_the_known_patients(real_data):
+    card = built_in_card("tcga-coad")
+    with (real_data / "tcga/gdc-manifest-coad.txt").open() as file:
+        names = [row["filename"] for row in csv.DictReader(file, delimiter="\t")]
+    ids = [slide_id(name, card) for name in names]
+    assert len(set(ids)) == 459 and ids == [name.partition(".")[0] for name in names]
+    assert len({first_match(card.patient, each) for each in ids}) == 451
+
+
+def test_a_slide_that_the_gdc_holds_twice_counts_once(root, workspace):
+    for number in range(3):
+        barcode = f"TCGA-AD-688{number}-01Z-00-DX1"
+        tumour_slide(root / f"a{number}/{barcode}.47AE.svs", number)
+        write(root / f"annotations/{barcode}.xml", asap(("e-TLS", TUMOUR)))
+    tumour_slide(root / f"b/{barcode}.dd06.svs", number)
+    cohort = load(f"tcga-coad={root}", workspace)
+    assert len(cohort.slides) == 3 and not cohort.blocked
+    assert "One of its duplicates" in problems(cohort, blocking=False)
+    tumour_slide(root / f"b/{barcode}.dd06.svs", 9)
+    assert "Several files" in problems(load(f"tcga-coad={root}", workspace))
+
+
+@pytest.mark.parametrize("layout", ["aws", "gigadb", "2016"])
+def test_camelyon16s_three_layouts(root, workspace, layout):
+    names = ["normal_001", "tumor_001", "tumor_010", "test_001", "test_003"]
+    groups = ("Tumor", "Exclusion") if layout == "aws" else ("_0", "_2")
+    labels = asap((groups[1], square(150, 150, 100)), (groups[0], TUMOUR))
+    for number, name in enumerate(names):
+        kind = name.partition("_")[0]
+        folder = {
+            "aws": "images",
+            "gigadb": "testing/images" if kind == "test" else f"training/{kind}",
+            "2016": "Testset/Images" if kind == "test" else f"TrainingData/Train_{kind.title()}",
+        }[layout]
+        tumour_slide(root / folder / f"{name.title() if layout == '2016' else name}.tif", number)
+        if name in ("normal_001", "test_003"):
+            continue
+        if layout == "gigadb":
+            with zipfile.ZipFile(
+                root / folder.partition("/")[0] / "lesion_annotations.zip", "a"
+            ) as archive:
+                archive.writestr(f"{name}.xml", labels)
+        else:
+            write(
+                root
+                / (
+                    f"annotations/{name}.xml"
+                    if layout == "aws"
+                    else f"Ground_Truth/XML/{name.title()}.xml"
+                ),
+                labels,
+            )
+            tumour_slide(root / f"masks/{name}_mask.tif")
+    cohort = load(f"camelyon16={root}", workspace, split="official")
+    pixels = {name.lower(): slide.survey.pixels for name, slide in by_id(cohort).items()}
+    whole = 768 * 512
+    assert pixels == {
+        "normal_001": [whole, 0],
+        "test_003": [whole, 0],
+        "tumor_001": [whole - 30_000, 30_000],
+        "test_001": [whole - 30_000, 30_000],
+        "tumor_010": [10_000, 30_000],
+    }
+    assert [slide.entry.id.lower() for slide in cohort.part("test")] == ["test_001", "test_003"]
+    assert "394 slides that were not found" in problems(cohort)
+
+
+def test_hooknet_tls_cohorts_drop_slides_without_tls_and_say_so(root, workspace):
+    for number in range(4):
+        tumour_slide(root / f"TCGA-AA-000{number}-01Z-00-DX1.x.svs", number)
+        shapes = [("tls", TUMOUR), ("gc", square(150, 150, 20))] if number else [("tumor", TUMOUR)]
+        write(root / f"xml/TCGA-AA-000{number}-01Z-00-DX1.xml", asap(*shapes))
+    cohort = load(f"tcga-lusc={root}", workspace)
+    assert (
+        not cohort.blocked
+        and [slide.survey.pixels[1:] for slide in cohort.slides] == [[0, 40_000]] * 3
+    )
+    assert "dropped: TCGA-AA-0000" in problems(cohort, blocking=False)
+
+
+MANIFEST = "slide,patient,mpp,split,exclude\ns0,7,0.5,train,\ns1,Ré,,validation,yes\n"
+
+
+def listings(root):
+    manifest = read_manifest(built_in_card("inhouse-paad", root))
+    assert not [each for each in manifest.problems if each.blocking]
+    return {
+        name: (each.patient, each.mpp, each.part, each.excluded)
+        for name, each in manifest.listings.items()
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MANIFEST,
+        "\ufeff" + MANIFEST.replace("\n", "\r\n"),
+        MANIFEST.replace(",", ";").replace("0.5", "0,5"),
+        "sep=;\n" + MANIFEST.replace(",", ";"),
+        MANIFEST.replace(",", "\t"),
+        MANIFEST.replace(",", " , "),
+        "Our cohort, 2026\n\n" + MANIFEST.replace("\ns1", "\n,,,,\n\ns1") + ",,,,\n",
+        "Notes,Split,Slide "
+        "ID,Patient_ID,MPP,Exclude\nx,TRAINING,C:\\scans\\S0.svs,7,0.50,FALSE\n,Val,s1.ome.tif,Ré,NA,x\n",
+    ],
+)
+def test_manifests_as_people_save_them(root, text):
+    (root / "Manifest.CSV").write_bytes(text.encode())
+    assert listings(root) == {
+        "s0": ("7", 0.5, "train", False),
+        "s1": ("Ré", None, "validation", True),
+    }
+
+
+def test_a_workbook_with_a_title_and_another_sheet_first(root):
+    book = openpyxl.Workbook()
+    book.active.append(["About this cohort"])
+    sheet = book.create_sheet()
+    for row in (
+        ["Cohort"],
+        [],
+        [None, "Slide", "Patient", "MPP", "exclude"],
+        [None, 12, 7.0, 0.5, True],
+    ):
+        sheet.append(row)
+    book.save(root / "manifest.xlsx")
+    assert listings(root) == {"12": ("7", 0.5, None, True)}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"slide,mpp\ns0,0,5", "row 2: '5' lies under no heading"),
+        (b"slide,mpp\ns0,40x", "row 2: mpp is '40x'"),
+        (b"slide,patient\ns0,A\nS0,B", "listed twice"),
+        (b"slide,patient,Patient\ns0,A,B", "two columns"),
+        (b"name,patient\ns0,A", "no column headed 'slide'"),
+        (MANIFEST.encode("cp1252"), "UTF-8"),
+    ],
+)
+def test_an_ambiguous_manifest_names_its_fault(root, content, cause):
+    (root / "manifest.csv").write_bytes(content)
+    [problem] = read_manifest(built_in_card("inhouse-paad", root)).problems
+    assert problem.blocking and "manifest.csv" in problem.message and cause in problem.message
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CARD + "patchsize = 3", "patchsize"),
+        (CARD.replace("1.0", "1,0"), "line 5"),
+        (CARD + '[aliases]\nstroma = ["x"]', "'stroma' is not one of the classes"),
+        (CARD + 'ignore = ["Tumour"]', "two meanings"),
+        ("a = " + "[" * 50_000, "dataset card"),
+    ],
+    ids=range(5),
+)
+def test_a_faulty_card_names_its_fault(root, text, cause):
+    with pytest.raises(UserError, match=rf"dataset\.toml.*{cause}"):
+        find_card(str(write(root / "dataset.toml", text)))
+
+
+@settings(max_examples=400)
+@given(st.data())
+def test_mangled_cards_and_manifests_give_no_traceback(tmp_path_factory, data):
+    folder = tmp_path_factory.getbasetemp() / "mangled"
+    card = (
+        CARD + 'extends = "camelyon16"\nsplit = "a"\nexclude = ["s"]\n[aliases]\ntumour = ["T"]\n'
+    )
+    for name, text in (("dataset.toml", card), ("manifest.csv", MANIFEST)):
+        start = data.draw(st.integers(0, len(text)))
+        junk = data.draw(
+            st.sampled_from(['"', "[", "]", "\n", ",", ";", "=", "1", "nan", "\0", "{}", "", "#"])
+        )
+        write(folder / name, text[:start] + junk + text[start + data.draw(st.integers(0, 9)) :])
+    manifest = read_manifest(built_in_card("inhouse-paad", folder))
+    assert manifest.path or "manifest.csv" in manifest.problems[0].message
+    try:
+        assert len(find_card(str(folder)).classes) >= 2
+    except UserError as error:
+        assert "dataset.toml" in str(error)
