@@ -242,6 +242,10 @@ class DTMFormer(nn.Module):
             *(conv_bn_relu(last, last), Bilinear2x()),
             *(nn.Conv2d(last, num_classes, 1), Bilinear2x()),
         )
+        if scale.thinning > 1:  # In narrow layers, the published start would mute the signal.
+            for layer in self.modules():
+                if isinstance(layer, nn.Linear):
+                    nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
 
     def forward(self, image: Tensor) -> Tensor | tuple[Tensor, Tensor | None]:
         x, saliency = to_tokens(self.embed(image)), None

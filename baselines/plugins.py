@@ -15,6 +15,7 @@ from pathlib import Path
 from baselines.registry import Architecture, RegistryError, loading_plugin
 
 ENTRY_POINTS = "gncaf_bench.models"
+FILE_MODULE = "gncaf_plugin_"
 OWN_PACKAGES = ("baselines", "benchmark", "gncaf")
 
 
@@ -31,6 +32,14 @@ def source_digest(architecture: Architecture) -> str | None:
     Built-in models have none, so that a release that only rewords one keeps finished runs.
     """
     return _digest(architecture.plugin) if architecture.plugin else None
+
+
+def source_files(architecture: Architecture) -> list[Path]:
+    """The file that `--plugin` named, then the rest of its code. Empty for an installed package."""
+    if not (architecture.plugin and architecture.plugin.startswith(FILE_MODULE)):
+        return []
+    main = Path(inspect.getfile(sys.modules[architecture.plugin]))
+    return [main, *sorted(_imported_from(main.parent, main) - {main})]
 
 
 @cache
@@ -71,7 +80,7 @@ def _load_installed() -> None:
 
 @cache
 def _load_file(file: Path) -> None:
-    name = f"gncaf_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    name = f"{FILE_MODULE}{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(name, file)
     if not (spec and spec.loader and file.is_file()):
         raise RegistryError(f"The plugin {file} is not a Python file.")

@@ -38,7 +38,7 @@ def explain(error: ValidationError) -> str:
         f"{'.'.join(map(str, found['loc']))}: {found['msg'].removeprefix('Value error, ')}".lstrip(
             ": "
         )
-        for found in error.errors()
+        for found in error.errors()[:8]
     )
 
 

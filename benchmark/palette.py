@@ -3,15 +3,32 @@
 from collections.abc import Sequence
 from itertools import cycle
 
-from benchmark.labels.legend import spelling
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ImageColor
+
+from benchmark.labels.legend import IGNORE, spelling
 
 TLS_COLOURS = {"etls": "#56c4f5", "peltls": "#1440d8", "seltls": "#00a862", "nseltls": "#56c4f5"}
 """The paper's light blue, blue and green."""
 OTHER_COLOURS = ("#ffd500", "#00c2c7", "#ff6d00", "#7cdb3a", "#0072b2", "#8c510a", "#ffffff")
 """Chosen to stand out from H&E."""
+IGNORED_SHADE = (60, 60, 60, 0.3)
 
 
 def class_colours(classes: Sequence[str]) -> dict[str, str]:
     """For the foreground classes."""
     others = cycle(OTHER_COLOURS)
     return {name: TLS_COLOURS.get(spelling(name)) or next(others) for name in classes[1:]}
+
+
+def painted(
+    image: NDArray[np.uint8], mask: NDArray[np.uint8], classes: Sequence[str], opacity: float
+) -> NDArray[np.uint8]:
+    """`image` with each class's colour laid over it, and a shade on what is ignored."""
+    paints = np.zeros((256, 4), np.float32)
+    paints[IGNORE] = IGNORED_SHADE
+    for value, colour in enumerate(class_colours(classes).values(), 1):
+        paints[value] = (*ImageColor.getrgb(colour), opacity)
+    paint = paints.take(mask, axis=0)
+    return (image + (paint[..., :3] - image) * paint[..., 3:]).astype(np.uint8)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +13,7 @@ from benchmark.console import meter
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 WORTH_A_POOL_SECONDS = 3
+MOST_FORKS = 8
 
 
 def cores() -> int:
@@ -41,3 +43,25 @@ def for_each(label: str, work: Callable[[Item], Outcome], items: Sequence[Item])
                     outcomes.append(outcome)
                     progress.show(label, len(outcomes), len(items))
     return outcomes
+
+
+def side_by_side(work: Callable[[Item], None], items: Sequence[Item]) -> None:
+    """For brief work on what is in memory already. Where forking is not safe, it goes in turn."""
+    if sys.platform != "linux" or (count := min(cores(), len(items), MOST_FORKS)) < 2:
+        for item in items:
+            work(item)
+        return
+
+    def do_share(number: int) -> None:
+        for item in items[number::count]:
+            work(item)
+
+    fork = multiprocessing.get_context("fork")
+    helpers = {number: fork.Process(target=do_share, args=[number]) for number in range(1, count)}
+    for helper in helpers.values():
+        helper.start()
+    do_share(0)
+    for number, helper in helpers.items():
+        helper.join()
+        if helper.exitcode:
+            do_share(number)  # So that its error is raised here.

@@ -40,6 +40,7 @@ class Settings(BaseModel):
     foreground_share: float = Field(0.75, gt=0, le=1)
     validations: int = Field(20, ge=1)
     deterministic: bool = True
+    fast: bool = True
 
     encoder: str = "uni"
     encoder_size: int | None = Field(None, ge=32, le=2048)
@@ -88,11 +89,14 @@ SCALES: dict[ScaleName, Settings] = {
 DEFAULT_SEEDS: dict[ScaleName, tuple[int, ...]] = {"paper": (0, 1, 2), "demo": (0,)}
 
 
+def changed_settings(recipe: Mapping[str, Any], scale: ScaleName) -> dict[str, Any]:
+    default = SCALES[scale].model_dump()
+    return {name: value for name, value in recipe.items() if value != default.get(name)}
+
+
 def departures(recipe: Mapping[str, Any], scale: ScaleName) -> str:
     """The settings that are not the scale's own, as they would be typed."""
-    default = SCALES[scale].model_dump()
-    changed = {name: value for name, value in recipe.items() if value != default.get(name)}
     return ", ".join(
         f"{name}={str(value).lower() if isinstance(value, bool) else value}"
-        for name, value in changed.items()
+        for name, value in changed_settings(recipe, scale).items()
     )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import BaseFileLock, FileLock
 from numpy.typing import NDArray
 
 SAMPLES, SAMPLE_BYTES = 32, 1 << 15
@@ -41,11 +42,20 @@ def fingerprint(path: Path) -> str:
     return key(size, content.hexdigest())
 
 
-@contextmanager
-def publishing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` only once it is whole."""
+def lock(path: Path, wait: bool = True) -> BaseFileLock:
+    """Held by whichever process is making `path`, and freed however that process ends."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.{path.name}")
+    return FileLock(path.with_name(f".{path.name}.lock"), blocking=wait)
+
+
+@contextmanager
+def publishing(path: Path, locked: bool = False) -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` only once it is whole.
+
+    Under a lock the draft's name is fixed, so that one left by a killed process is replaced.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{'draft' if locked else uuid.uuid4().hex}.{path.name}")
     try:
         yield draft
         draft.replace(path)
@@ -79,9 +89,12 @@ class Rows:
         return self.path.exists() and self.path.stat().st_size == self.size
 
     def write(self, rows: Iterable[NDArray[Any]]) -> None:
-        with publishing(self.path) as draft, draft.open("wb") as file:
-            for row in rows:
-                file.write(row.astype(self.dtype, copy=False).tobytes())
+        """`rows` is left unread if another process has written them meanwhile."""
+        with lock(self.path):
+            if not self.is_complete():
+                with publishing(self.path, locked=True) as draft, draft.open("wb") as file:
+                    for row in rows:
+                        file.write(np.ascontiguousarray(row, self.dtype).data)
 
     def read(self, indices: Iterable[int]) -> NDArray[Any]:
         content, row_bytes = bytearray(), self.row_bytes

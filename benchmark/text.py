@@ -1,6 +1,17 @@
 """Keeping users' text from being run as a spreadsheet formula, in a way that can be undone."""
 
+import csv
+import io
+import re
+from collections.abc import Iterable
+
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([as_text(str(c)) for c in row] for row in rows)
+    return text.getvalue()
 
 
 def as_text(cell: str) -> str:
@@ -12,4 +23,5 @@ def from_text(cell: str) -> str:
 
 
 def _looks_like_a_formula(cell: str) -> bool:
-    return cell.lstrip("'").startswith(FORMULA_STARTS)
+    is_number = re.fullmatch(r"[-+]\d+\.\d+", cell)
+    return cell.lstrip("'").startswith(FORMULA_STARTS) and not is_number

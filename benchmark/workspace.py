@@ -30,6 +30,17 @@ class Workspace:
     def run(self, dataset: str, model: str, seed: int, run_key: str) -> Path:
         return self.root / "runs" / slug(dataset) / slug(model) / f"seed{seed}-{run_key}"
 
+    def scoring(self, dataset: str, model: str, seed: int, scoring_key: str) -> Path:
+        """For counts that are not a run's own: on another cohort, or of another program."""
+        return self.root / "scores" / slug(dataset) / slug(model) / f"seed{seed}-{scoring_key}"
+
+    def encoder(self, sha256: str) -> Path:
+        return self.root / "encoders" / sha256
+
+    @property
+    def slurm_logs(self) -> Path:
+        return self.root / "slurm"
+
     def report(self, name: str) -> Path:
         return self.root / "reports" / slug(name)
 

@@ -1,10 +1,11 @@
 """The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
 
 import sys
+import warnings
 
 import typer
 
-from benchmark.cli import cohorts, contract, listing, runs
+from benchmark.cli import boards, cohorts, contract, listing, reports, runs, trained
 
 app = typer.Typer(
     help="Benchmarks for whole-slide segmentation, with and without GNCAF.",
@@ -13,13 +14,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (runs.run, cohorts.check, cohorts.inspect, cohorts.split, runs.prepare, runs.fetch):
+for command in (
+    *(runs.run, reports.status, reports.report),
+    *(cohorts.check, cohorts.inspect, cohorts.split, runs.prepare, runs.fetch),
+    *(trained.predict, trained.evaluate, reports.score, contract.test_model),
+):
     app.command()(command)
-app.command()(contract.test_model)
 app.command("list")(listing.list_registered)
+app.add_typer(boards.app, name="leaderboard")
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", ".*torch.jit.script")  # Meant for torch-geometric's authors.
     try:
         app()
     except Exception as error:

@@ -9,7 +9,7 @@ from benchmark.cli import options as flags
 
 
 def check(
-    data: Annotated[list[str], Option("--data", metavar="DATA", help=flags.DATA_HELP)],
+    data: flags.SomeData,
     splits: flags.Splits = None,
     workdir: flags.Workdir = flags.WORKDIR,
     cache: flags.Cache = None,
@@ -20,23 +20,32 @@ def check(
     from benchmark.datasets.checkup import problem_rows, slide_rows, summary, write_page
     from benchmark.datasets.cohort import load_cohort
     from benchmark.datasets.request import find_cards, splits_by_card
+    from benchmark.scoring.cohorts import describe_cohort
+    from benchmark.scoring.results import COHORT_FILE
     from benchmark.workspace import Workspace
 
     workspace, cards = Workspace.at(workdir, cache), find_cards(data)
     chosen = splits_by_card(cards, splits or [])
     cohorts = [load_cohort(card, workspace, chosen.get(card.name), freeze=False) for card in cards]
     pages = [write_page(cohort, workspace) for cohort in cohorts]
+    files = [page.with_name(COHORT_FILE) for page in pages]
+    for cohort, file in zip(cohorts, files, strict=True):
+        file.unlink(missing_ok=True)
+        if not cohort.blocked:
+            describe_cohort(cohort).save(file)
+    files = [file for file in files if file.exists()]
     if as_json:
         flags.print_json(
             {
                 "slides": [row for cohort in cohorts for row in slide_rows(cohort)],
                 "problems": [row for cohort in cohorts for row in problem_rows(cohort)],
                 "pages": pages,
+                "cohort_files": files,
             }
         )
     else:
         print("\n\n".join(map(summary, cohorts)))
-    say(f"Wrote {' and '.join(map(str, pages))}.")
+    say(f"Wrote {' and '.join(map(str, pages + files))}.")
     if any(cohort.blocked for cohort in cohorts):
         raise Exit(1)
 

@@ -31,9 +31,9 @@ def list_registered(kind: Kind, plugins: flags.Plugins = None, as_json: flags.Js
     if as_json:
         flags.print_json(items)
         return
-    rows = [list(items[0]), *([_cell(value) for value in item.values()] for item in items)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    flags.print_columns(
+        [list(items[0]), *([_cell(each) for each in item.values()] for item in items)]
+    )
 
 
 def _cell(value: object) -> str:

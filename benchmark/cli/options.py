@@ -24,6 +24,7 @@ DATA_HELP = "NAME=FOLDER for a built-in dataset, a folder with a dataset.toml, o
 Data = Annotated[
     list[str] | None, Option("--data", metavar="DATA", help=f"{DATA_HELP} Repeatable.")
 ]
+SomeData = Annotated[list[str], Option("--data", metavar="DATA", help=f"{DATA_HELP} Repeatable.")]
 OneData = Annotated[str, Option("--data", metavar="DATA", help=DATA_HELP)]
 Workdir = Annotated[Path, Option(help="Where splits, runs and reports are kept.")]
 Cache = Annotated[
@@ -54,9 +55,20 @@ Weights = Annotated[
     Option("--weights", metavar="NAME=FILE", help="Local weights of an encoder or model."),
 ]
 DeviceName = Annotated[
-    str | None, Option("--device", help="cpu, cuda or cuda:N.", show_default="cuda if present")
+    str | None,
+    Option("--device", help="cpu, mps, cuda or cuda:N.", show_default="a GPU if present"),
 ]
 Jobs = Annotated[int | None, Option(min=1, help="How many runs go at a time.")]
+Gpus = Annotated[str | None, Option(metavar="all|0,1", help="Run one job on each of these GPUs.")]
+ValidateOnly = Annotated[
+    bool, Option("--validate-only", help="Score validation slides, never test slides.")
+]
+AuthorsLabels = Annotated[
+    str | None,
+    Option(
+        metavar="DATASET,…", help="Declare that these cohorts' labels are the paper's authors'."
+    ),
+]
 Json = Annotated[
     bool, Option("--json", help="Print one JSON document, and nothing else, on standard output.")
 ]
@@ -86,6 +98,11 @@ def seeds(text: str | None) -> list[int]:
 
 def print_json(document: object) -> None:
     print(json.dumps(_finite(document), indent=2, default=str))
+
+
+def print_columns(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import BadParameter, Exit, Option
 
 from benchmark.cli import options as flags
 
@@ -27,12 +27,20 @@ def run(
     weights: flags.Weights = None,
     plugins: flags.Plugins = None,
     splits: flags.Splits = None,
-    validate_only: Annotated[
-        bool, Option("--validate-only", help="Score validation slides, never test slides.")
+    validate_only: flags.ValidateOnly = False,
+    authors_labels: flags.AuthorsLabels = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the plan, with its disk and time.")
     ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and train nothing.")] = False,
+    timed: Annotated[
+        bool, Option(" /--no-timing", help="In a dry run, time no model.", show_default=False)
+    ] = True,
     device: flags.DeviceName = None,
     jobs: flags.Jobs = None,
+    gpus: flags.Gpus = None,
+    slurm: Annotated[
+        Path | None, Option(metavar="SITE.toml", help="Submit the work as SLURM arrays.")
+    ] = None,
     workdir: flags.Workdir = flags.WORKDIR,
     cache: flags.Cache = None,
     as_json: flags.Json = False,
@@ -41,43 +49,52 @@ def run(
     from dataclasses import replace
 
     from benchmark.cli import output
+    from benchmark.cli.dry_run import show_plans
     from benchmark.console import say
-    from benchmark.reporting.formats import as_terminal_text, write_tables
+    from benchmark.reporting.outcome import load_outcome
+    from benchmark.reporting.report import write_report
     from benchmark.suites.launch import launch
+    from benchmark.suites.local import Local
     from benchmark.suites.plan import make_plans
+    from benchmark.suites.site import read_site
+    from benchmark.suites.slurm import Slurm
+    from benchmark.suites.suite import find_suite
     from benchmark.training.device import choose_devices
     from benchmark.workspace import Workspace
 
     workspace = Workspace.at(workdir, cache)
-    choices = _choices(
-        scale or ("paper" if data else "demo"), models, changes, encoder, weights, plugins
-    )
     choices = replace(
-        choices,
+        _choices(
+            scale or ("paper" if data else "demo"), models, changes, encoder, weights, plugins
+        ),
         rows=flags.names(rows),
         seeds=flags.seeds(seeds),
         part="validation" if validate_only else "test",
+        authors_labels=flags.names(authors_labels),
     )
+    if slurm and (device or jobs or gpus):
+        raise BadParameter(
+            "Its site file takes the place of --device, --jobs and --gpus.", param_hint="--slurm"
+        )
+    devices = choose_devices(device, choices.scale == "demo", jobs, gpus)
+    machines = Slurm(read_site(slurm)) if slurm else Local(devices)
     with flags.keeping_stdout_clean():
         plans = make_plans(suite, choices, data or [], splits or [], workspace, dry_run)
     if dry_run:
-        output.show_plans(plans, as_json)
+        show_plans(plans, devices, timed, as_json)
         return
 
-    outcomes, files = [], []
-    for plan in plans:
-        outcome = launch(
-            plan, lambda: choose_devices(device, choices.scale == "demo", jobs), output.show_row
-        )
-        outcomes.append(outcome)
-        written = write_tables(outcome, workspace.report(outcome.name))
-        files += written
-        if not as_json:
-            print(f"\n{as_terminal_text(outcome)}\n", flush=True)
-        say(f"Wrote {' and '.join(map(str, written))}.")
-    if as_json:
-        flags.print_json(output.scores_document(outcomes) | {"files": files})
-    if failed := {each.folder for outcome in outcomes for _, each in outcome.runs if each.failure}:
+    with flags.keeping_stdout_clean():
+        outcomes = [each for each in launch(plans, machines, output.show_row) if each.runs]
+    if not as_json:
+        output.show_tables(outcomes)
+    whole, stored = find_suite(suite), [load_outcome(each.name, workspace) for each in outcomes]
+    output.conclude(
+        outcomes, write_report(whole.name, whole.title, stored, workspace, afresh=False), as_json
+    )
+    if failed := {
+        each.folder for outcome in outcomes for _, each in outcome.runs if not each.result
+    }:
         say(f"Runs that failed: {len(failed)}. The same command tries them again.", "red")
         raise Exit(1)
 
@@ -112,7 +129,7 @@ def fetch(
 
 
 def prepare(
-    data: Annotated[list[str], Option("--data", metavar="DATA", help=flags.DATA_HELP)],
+    data: flags.SomeData,
     encoder: flags.EncoderName = None,
     scale: Annotated[flags.ScaleChoice, Option()] = flags.ScaleChoice.paper,
     models: Annotated[
@@ -124,6 +141,7 @@ def prepare(
     plugins: flags.Plugins = None,
     splits: flags.Splits = None,
     device: flags.DeviceName = None,
+    gpus: flags.Gpus = None,
     workdir: flags.Workdir = flags.WORKDIR,
     cache: flags.Cache = None,
     as_json: flags.Json = False,
@@ -137,7 +155,11 @@ def prepare(
     choices = _choices(scale, models, changes, encoder, weights, plugins)
     with flags.keeping_stdout_clean():
         cohorts = prepare_only(
-            choices, data, splits or [], workspace, choose_devices(device, scale == "demo")
+            choices,
+            data,
+            splits or [],
+            workspace,
+            choose_devices(device, scale == "demo", gpus=gpus),
         )
     stored = [
         {

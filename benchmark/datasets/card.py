@@ -106,6 +106,16 @@ class Card(Strict):
         self.promotion()
         return self
 
+    @property
+    def fallback_mpp(self) -> float | None:
+        """For every slide that states no resolution."""
+        return None if isinstance(self.slide_mpp, dict) else self.slide_mpp
+
+    @property
+    def stands_for(self) -> str:
+        """The built-in dataset whose place it takes in a table, if any, or its own name."""
+        return self.extends or self.name
+
     def legend(self) -> Legend:
         meanings: dict[int, tuple[str, ...]] = {
             IGNORE: self.ignore,

@@ -1,6 +1,5 @@
 """Finding a card's slides, and giving each its labels, patient and standing."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from wcmatch import glob
 from benchmark.datasets.card import BUILT_IN, CARD_FILE, Card, built_in_card
 from benchmark.datasets.manifest import NAMES as MANIFEST_NAMES
 from benchmark.datasets.manifest import Listing, read_manifest
-from benchmark.datasets.naming import Selection, first_match, folded, slide_id
+from benchmark.datasets.naming import Selection, first_match, folded, slide_id, without_label_word
 from benchmark.datasets.problems import Problem, notice
 from benchmark.datasets.splits import Part
 from benchmark.errors import UserError, some
@@ -117,7 +116,7 @@ class Discovery:
         for file in files:
             name = folded(slide_id(file.name, self._card))
             if slides is not None and name not in known:
-                name = re.sub(r"[-_ ](mask|labels?|annotations?)$", "", name)
+                name = without_label_word(name)
             grouped[name].append(file)
         return grouped
 

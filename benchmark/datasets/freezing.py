@@ -6,6 +6,7 @@ from benchmark.console import say
 from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort, find_split, load_cohort, survey_cohort
 from benchmark.datasets.naming import folded
+from benchmark.datasets.request import require_sound
 from benchmark.datasets.sheets import read_sheet
 from benchmark.datasets.splits import Part, Split, make_split, read_split
 from benchmark.errors import UserError, some
@@ -17,9 +18,9 @@ def freeze_split(
 ) -> Split:
     if extend:
         source = source or (str(out) if out.exists() else None)
-        split = _extended(_sound(survey_cohort(card, workspace)), workspace, source)
+        split = _extended(require_sound([survey_cohort(card, workspace)])[0], workspace, source)
     else:
-        split = _sound(load_cohort(card, workspace, source, freeze=False)).split
+        split = require_sound([load_cohort(card, workspace, source, freeze=False)])[0].split
     in_place = extend and source and out.exists() and Path(source).resolve() == out.resolve()
     if out.exists() and not in_place and read_split(out).hash != split.hash:
         raise UserError(
@@ -38,12 +39,6 @@ def freeze_split(
         )
     split.write(out)
     return split
-
-
-def _sound(cohort: Cohort) -> Cohort:
-    if cohort.blocked:
-        raise UserError(cohort.obstacles())
-    return cohort
 
 
 def _extended(cohort: Cohort, workspace: Workspace, source: str | None) -> Split:

@@ -19,6 +19,10 @@ def slide_id(name: str, card: Card) -> str:
     return first_match(card.slide_id, stem) or stem
 
 
+def without_label_word(name: str) -> str:
+    return re.sub(r"[-_ ](mask|labels?|annotations?|pred(ictions?)?)$", "", name)
+
+
 def first_match(pattern: str | None, text: str) -> str | None:
     found = re.search(pattern, text, re.IGNORECASE) if pattern else None
     return found[0] if found else None

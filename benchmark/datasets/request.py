@@ -48,9 +48,14 @@ def splits_by_card(cards: Sequence[Card], splits: Sequence[str]) -> dict[str, st
 def load_sound_cohorts(
     cards: Sequence[Card], splits: Sequence[str], workspace: Workspace, freeze: bool = True
 ) -> list[Cohort]:
-    """Every cohort, or one error with all that blocks any of them."""
     chosen = splits_by_card(cards, splits)
-    cohorts = [load_cohort(card, workspace, chosen.get(card.name), freeze) for card in cards]
+    return require_sound(
+        [load_cohort(card, workspace, chosen.get(card.name), freeze) for card in cards]
+    )
+
+
+def require_sound(cohorts: list[Cohort]) -> list[Cohort]:
+    """Show the notes, and raise one error with all that blocks any of the cohorts."""
     for cohort in cohorts:
         notices = [problem for problem in cohort.problems if not problem.blocking]
         for problem in notices[:NOTICES_SHOWN]:

@@ -1,7 +1,5 @@
 """6:2:2 splits by slide, with each patient's slides together, and the file that freezes one."""
 
-import csv
-import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +11,7 @@ from benchmark.datasets.naming import folded
 from benchmark.datasets.sheets import read_sheet
 from benchmark.errors import UserError
 from benchmark.storage import key, publish_text
-from benchmark.text import as_text
+from benchmark.text import csv_text
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -47,14 +45,9 @@ class Split:
         )
 
     def write(self, path: Path) -> None:
-        text = io.StringIO()
-        text.write(f"# gncaf-bench split format {FORMAT}\n")
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(("slide", "patient", "split"))
-        writer.writerows(
-            map(as_text, (slide, *placed)) for slide, placed in sorted(self.slides.items())
-        )
-        publish_text(path, text.getvalue())
+        rows = [(slide, *placed) for slide, placed in sorted(self.slides.items())]
+        table = csv_text([("slide", "patient", "split"), *rows])
+        publish_text(path, f"# gncaf-bench split format {FORMAT}\n{table}")
 
 
 def parse_part(text: str) -> Part:

@@ -4,6 +4,7 @@ import math
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ from benchmark.slides.grid import Grid, lattice, on_tissue
 from benchmark.slides.pyramid import Box
 from benchmark.slides.slide import Slide
 from benchmark.slides.tissue import TISSUE_MPP, find_tissue
-from benchmark.storage import Rows, digest, fingerprint, key, publish_text
+from benchmark.storage import Rows, digest, fingerprint, key, lock, publish_text
 
 VERSION = 1
 DRAWN_MARK = "Drawn by gncaf-bench for its demo; not a patient's tissue"
@@ -39,12 +40,16 @@ class Survey(BaseModel, frozen=True):
     pixels_key: str
     """The same, but for the labels."""
     fingerprint: str
+    labels_digest: str | None
+    grid_digest: str
     frame: Frame
     mpp: float
     step: float
     patches: int
     pixels: list[int]
     """Of each class, within the patches."""
+    annotated_background: int
+    """Within the patches that hold foreground."""
     missed: list[int]
     """Of each foreground class, outside them."""
     shapes: list[int] | None
@@ -69,6 +74,11 @@ class SurveyedSlide:
     survey: Survey
     cache: Path
 
+    @property
+    def pixel_um2(self) -> float:
+        """The area of one pixel of a mask."""
+        return (self.survey.step * self.survey.mpp / self.card.patch_size) ** 2
+
     def table(self) -> Rows:
         """For each patch: its corner, its cell, and its pixels of each class."""
         shape = (4 + len(self.card.classes),)
@@ -87,6 +97,13 @@ class SurveyedSlide:
         frame = self.survey.frame
         labels = open_labels(self.card, self.entry, frame)
         return Truth(labels, grid, frame[:2], self.card.patch_size, self.survey.damage)
+
+
+class _Keys(NamedTuple):
+    inputs: str
+    source: str
+    slide: str
+    labels: str | None
 
 
 def open_labels(card: Card, entry: Entry, frame: Frame | None) -> Labels:
@@ -116,27 +133,41 @@ def survey_slide(card: Card, cache: Path, entry: Entry) -> SurveyedSlide | list[
             )
         ]
 
-    fallback = None if isinstance(card.slide_mpp, dict) else card.slide_mpp
-    source = key(VERSION, entry.id, slide_print, entry.mpp, fallback, card.mpp, card.patch_size)
+    source = key(
+        VERSION, entry.id, slide_print, entry.mpp, card.fallback_mpp, card.mpp, card.patch_size
+    )
     inputs = key(
         *(source, features, card.features and card.features.encoder, sorted(digests)),
         *(card.label_rules(), card.max_off_tissue, card.drop_without_foreground),
         *(entry.negative, entry.partial),
     )
-    record = cache / "surveys" / f"{inputs}.json"
+    keys, record = (
+        _Keys(inputs, source, slide_print, min(digests, default=None)),
+        cache / "surveys" / f"{inputs}.json",
+    )
+    with lock(record):
+        return _recall(card, entry, cache, record) or _make(card, entry, cache, record, keys)
+
+
+def _recall(card: Card, entry: Entry, cache: Path, record: Path) -> SurveyedSlide | None:
     with suppress(FileNotFoundError, ValidationError):
         known = SurveyedSlide(card, entry, Survey.model_validate_json(record.read_bytes()), cache)
         # A fingerprint could miss the mending of one tile, and a message could name an old path.
         unsettled = known.survey.damage or any(each.blocking for each in known.survey.problems)
         if known.table().is_complete() and not unsettled:
             return known
+    return None
 
+
+def _make(
+    card: Card, entry: Entry, cache: Path, record: Path, keys: _Keys
+) -> SurveyedSlide | list[Problem]:
     with ExitStack() as files:
-        opened = _open(card, entry, entry.mpp, fallback, files)
+        opened = _open(card, entry, files)
         if isinstance(opened, list):
             return opened
         try:
-            survey, table = _measure(card, entry, *opened, keys=(inputs, source, slide_print))
+            survey, table = _measure(card, entry, *opened, keys)
         except UserError as error:
             return [Problem(entry.id, str(error))]
     surveyed = SurveyedSlide(card, entry, survey, cache)
@@ -151,14 +182,14 @@ def frame_of(slide: Slide, mpp: float | None) -> Frame:
 
 
 def _open(
-    card: Card, entry: Entry, stated: float | None, fallback: float | None, files: ExitStack
+    card: Card, entry: Entry, files: ExitStack
 ) -> tuple[Slide, float, Labels] | list[Problem]:
     """Each file is tried even if another has failed, so that all faults are reported together."""
     faults: list[str] = []
     slide = mpp = labels = None
     try:
         slide = files.enter_context(Slide(entry.path))
-        mpp = stated or slide.mpp or fallback
+        mpp = entry.mpp or slide.mpp or card.fallback_mpp
         if mpp is None:
             faults.append(
                 f"{entry.path} states no usable resolution. Give its µm/px in an `mpp` column of "
@@ -206,7 +237,7 @@ def _label_fault(card: Card, entry: Entry, labels: Labels) -> str | None:
 
 
 def _measure(
-    card: Card, entry: Entry, slide: Slide, mpp: float, labels: Labels, keys: tuple[str, str, str]
+    card: Card, entry: Entry, slide: Slide, mpp: float, labels: Labels, keys: _Keys
 ) -> tuple[Survey, NDArray[np.float64]]:
     feature_width = None
     if entry.features:
@@ -215,23 +246,25 @@ def _measure(
         canvas = lattice(slide.width, slide.height, card.patch_size * card.mpp / mpp)
         grid = on_tissue(canvas, find_tissue(slide, mpp), TISSUE_MPP / mpp)
     level = slide.pyramid.level_for(grid.step / card.patch_size)
-    for patch in range(len(grid)):
-        slide.inspect(grid.box(patch), level)
+    slide.inspect(map(grid.box, range(len(grid))), level)
     # Damage to a coarser level is made good from a finer one, and costs no pixel.
     damage = sorted(box for damaged, box in slide.damage if damaged <= level)
 
     truth = Truth(labels, grid, (slide.width, slide.height), card.patch_size, damage)
     counts, missed = truth.counts(len(card.classes)), truth.missed(len(card.classes))
-    inputs, source, slide_print = keys
+    grid_digest = digest(grid.boxes().tobytes())
     survey = Survey(
-        key=key(inputs, damage),
-        pixels_key=key(source, digest(grid.boxes().tobytes()), damage),
-        fingerprint=slide_print,
+        key=key(keys.inputs, damage),
+        pixels_key=key(keys.source, grid_digest, damage),
+        fingerprint=keys.slide,
+        labels_digest=keys.labels,
+        grid_digest=grid_digest,
         frame=frame_of(slide, mpp),
         mpp=mpp,
         step=grid.step,
         patches=len(grid),
         pixels=counts.sum(axis=0).tolist(),
+        annotated_background=counts[counts[:, 1:].sum(axis=1) > 0, BACKGROUND].sum(),
         missed=missed.tolist(),
         shapes=labels.shape_counts(),
         damage=damage,

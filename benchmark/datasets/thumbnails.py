@@ -4,21 +4,16 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageDraw
 
 from benchmark.datasets.survey import SurveyedSlide, open_labels
-from benchmark.labels.legend import IGNORE
-from benchmark.palette import class_colours
+from benchmark.palette import painted
 from benchmark.slides.slide import Slide
 from benchmark.storage import publishing
 
 LONG_SIDE = 900
-LABEL_OPACITY, IGNORED_SHADE, GRID_LINE, NO_TISSUE = (
-    140,
-    (60, 60, 60, 70),
-    (0, 0, 0, 70),
-    (176, 190, 200, 150),
-)
+LABEL_OPACITY = 0.55
+GRID_LINE, NO_TISSUE = (0, 0, 0, 70), (176, 190, 200, 150)
 
 
 def write_thumbnail(folder: Path, slide: SurveyedSlide) -> str:
@@ -26,17 +21,14 @@ def write_thumbnail(folder: Path, slide: SurveyedSlide) -> str:
     path = folder / f"{slide.survey.key}.jpg"
     if not path.exists():
         with publishing(path) as draft:
-            _draw(slide).convert("RGB").save(draft, quality=88)
+            _draw(slide).save(draft, quality=88)
     return path.name
 
 
 def _draw(surveyed: SurveyedSlide) -> Image.Image:
     downsample = max(surveyed.survey.frame[:2]) / LONG_SIDE
     with Slide(surveyed.entry.path) as slide:
-        pixels = np.empty((*slide.overview_shape(downsample), 3), np.uint8)
-        for place, block in slide.overview(downsample):
-            pixels[place] = block
-    picture = Image.fromarray(pixels).convert("RGBA")
+        picture = Image.fromarray(slide.thumbnail(downsample)).convert("RGBA")
 
     grid, _ = surveyed.layout()
     veil = Image.new("RGBA", picture.size, NO_TISSUE)
@@ -47,15 +39,11 @@ def _draw(surveyed: SurveyedSlide) -> Image.Image:
     for box in surveyed.survey.damage:
         pen.rectangle(box.scaled(1 / downsample), outline="red", width=2)
 
-    colours = np.zeros((256, 4), np.uint8)
-    colours[IGNORE] = IGNORED_SHADE
-    for value, colour in enumerate(class_colours(surveyed.card.classes).values(), 1):
-        colours[value] = (*ImageColor.getrgb(colour), LABEL_OPACITY)
     xs, ys = ((np.arange(side) + 0.5) * downsample for side in picture.size)
     # In bands, since a label image without a pyramid is read at full size.
     bands = np.array_split(ys, min(len(ys), max(int(len(ys) * downsample / 512), 1)))
     with closing(open_labels(surveyed.card, surveyed.entry, surveyed.survey.frame)) as labels:
         mask = np.concatenate([labels.sample(xs, band) for band in bands])
     picture.alpha_composite(veil)
-    picture.alpha_composite(Image.fromarray(colours[mask]))
-    return picture
+    pixels = np.asarray(picture.convert("RGB"))
+    return Image.fromarray(painted(pixels, mask, surveyed.card.classes, LABEL_OPACITY))

@@ -41,7 +41,7 @@ class LabelImage:
                 f"{path} is {size[0]} × {size[1]} px, which is not a reduction of its slide's "
                 f"{frame.width} × {frame.height} px. Is it another slide's, or cropped or turned?"
             )
-        self._downsample = downsample or 1.0
+        self._downsample = (frame and self._stated_downsample(frame)) or downsample or 1.0
         self._mosaic = Mosaic(self._pyramid.levels, self._tile, np.array(unlabelled, np.uint8))
 
     def sample(self, xs: Floats, ys: Floats) -> Mask:
@@ -78,6 +78,14 @@ class LabelImage:
     def close(self) -> None:
         self._mosaic.tile.cache_clear()
         self._pyramid.close()
+
+    def _stated_downsample(self, frame: Frame) -> float | None:
+        """Sizes are rounded, so two resolutions that explain them give the more exact factor."""
+        if not (frame.mpp and self._pyramid.mpp):
+            return None
+        factor = self._pyramid.mpp[0] / frame.mpp
+        errors = np.divide(frame[:2], factor) - self._pyramid.levels[0][:2]
+        return factor if np.abs(errors).max() <= 0.5 else None
 
     def _tile(self, level: int, row: int, column: int) -> Mask | None:
         try:

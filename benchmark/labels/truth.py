@@ -1,6 +1,6 @@
 """A slide's labels on its patch grid: the masks that training and scoring see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import shapely
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from benchmark.labels.images import LabelImage
 from benchmark.labels.legend import IGNORE
-from benchmark.labels.outlines import Mask, Outlines
+from benchmark.labels.outlines import Floats, Mask, Outlines
 from benchmark.slides.grid import Grid, lattice
 from benchmark.slides.pyramid import Box
 
@@ -37,17 +37,21 @@ class Truth:
 
     def missed(self, classes: int) -> NDArray[np.int64]:
         """The foreground pixels of each class that lie in no patch."""
-        canvas = lattice(*self._size, self._grid.step)
-        patches = set(map(tuple, self._grid.corners.tolist()))
         missed = np.zeros(classes, np.int64)
-        for cell in np.flatnonzero(self.labels.may_hold_foreground(canvas.boxes())).tolist():
-            if tuple(canvas.corners[cell].tolist()) not in patches:
-                missed[1:] += _count(self._mask(canvas.box(cell), len(self._grid)), classes)[1:]
+        for _, mask in self.outside():
+            missed[1:] += _count(mask, classes)[1:]
         return missed
 
+    def outside(self) -> Iterator[tuple[Box, Mask]]:
+        """The squares that are not patches, and yet may hold foreground."""
+        canvas = lattice(*self._size, self._grid.step)
+        patches = set(map(tuple, self._grid.corners.tolist()))
+        for cell in np.flatnonzero(self.labels.may_hold_foreground(canvas.boxes())).tolist():
+            if tuple(canvas.corners[cell].tolist()) not in patches:
+                yield canvas.box(cell), self._mask(canvas.box(cell), len(self._grid))
+
     def _mask(self, box: Box, earlier_patches: int) -> Mask:
-        centres = (np.arange(self._side) + 0.5) * self._grid.step / self._side
-        xs, ys = box.left + centres, box.top + centres
+        xs, ys = pixel_centres(box, self._side)
         mask = self.labels.sample(xs, ys)
         mask[:, xs >= self._size[0]] = mask[ys >= self._size[1]] = IGNORE
         for cover in self._tree.query(shapely.box(xs[0], ys[0], xs[-1], ys[-1])):
@@ -56,6 +60,11 @@ class Truth:
                 top, bottom = np.searchsorted(ys, self._covers[cover, 1::2])
                 mask[top:bottom, left:right] = IGNORE
         return mask
+
+
+def pixel_centres(box: Box, side: int) -> tuple[Floats, Floats]:
+    centres = (np.arange(side) + 0.5) * round(box.right - box.left, 6) / side
+    return box.left + centres, box.top + centres
 
 
 def _count(mask: Mask, classes: int) -> list[int]:

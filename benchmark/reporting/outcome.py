@@ -1,51 +1,83 @@
 """All that a table is made from: its rows and cohorts, and what became of each run."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from benchmark.scoring.metrics import Metric, Scope, mean_scores
-from benchmark.scoring.results import HeldOut, Result, Stored
+from benchmark.errors import UserError
+from benchmark.scoring.metrics import mean_scores
+from benchmark.scoring.names import METRICS, Metric, Scope
+from benchmark.scoring.results import (
+    FAILURE_FILE,
+    CohortRecord,
+    HeldOut,
+    Result,
+    RunRecord,
+    Stored,
+    result_file,
+)
 from benchmark.settings import ScaleName
+from benchmark.workspace import Workspace
+
+OUTCOME_FILE = "runs.json"
+KINDS = ("", "-demo-scale", "-demo")
+"""Demo and validation tables are named apart, so that they never replace a real one."""
 
 
 class Column(BaseModel):
     name: str
     title: str
+    stands_for: str
 
 
 class RunOutcome(BaseModel):
     dataset: str
     seed: int
     folder: Path
-    failure: str | None = None
-    result: Result | None = None
+    failure: str | None = Field(None, exclude=True)
+    result: Result | None = Field(None, exclude=True)
 
 
 class RowOutcome(BaseModel):
+    id: str
     label: str
     model: str
     backbone: int | None = None
     """The index of the row that this one improves on."""
+    is_unchanged: bool = False
+    """Whether it ran with the settings that its suite gives it."""
     runs: list[RunOutcome] = []
 
+    def gather(self, part: HeldOut) -> None:
+        for run in self.runs:
+            if (file := result_file(run.folder, part)).exists():
+                run.result = Result.load(file)
+            else:
+                run.failure = read_failure(run.folder)
+
     def results(self, dataset: str) -> list[Result]:
-        """One for each seed, or none if any failed: the others alone would be a biased mean."""
-        runs = [run for run in self.runs if run.dataset == dataset]
-        return (
-            [] if any(run.failure for run in runs) else [run.result for run in runs if run.result]
-        )
+        """One for each seed, or none if any is missing: the others would be a biased mean."""
+        results = [run.result for run in self.runs if run.dataset == dataset]
+        return [each for each in results if each] if all(results) else []
+
+    def seed_scores(self, dataset: str, scope: Scope, metric: Metric = "mF1") -> list[float]:
+        return [mean_scores(result.pooled(scope))[metric] for result in self.results(dataset)]
 
     def score(self, dataset: str, scope: Scope, metric: Metric) -> float | None:
-        scores = [mean_scores(result.pooled(scope))[metric] for result in self.results(dataset)]
+        scores = self.seed_scores(dataset, scope, metric)
         return float(np.mean(scores)) if scores else None
 
     def absence(self, dataset: str) -> str:
-        return "failed" if any(run.dataset == dataset for run in self.runs) else "not run"
+        failed = any(run.failure for run in self.runs if run.dataset == dataset)
+        return "failed" if failed else "not run"
 
 
 class Outcome(Stored):
+    """Stored as pointers to the runs' folders, and so small and never out of date."""
+
     suite: str
     title: str
     notice: str | None
@@ -53,16 +85,124 @@ class Outcome(Stored):
     scale: ScaleName
     part: HeldOut
     seeds: list[int]
-    metrics: list[Metric]
+    metrics: Sequence[Metric] = METRICS
+    across: bool = False
+    authors_labels: list[str] = Field(default_factory=list)
+    """The datasets whose labels the user has declared to be those of the paper's authors."""
     columns: list[Column]
     rows: list[RowOutcome]
 
     @property
+    def suffix(self) -> str:
+        kind = KINDS[2 if self.drawn else self.scale == "demo"]
+        return kind + "-validation" * (self.part == "validation")
+
+    @property
     def name(self) -> str:
-        """Demo and validation tables are named apart, so that they never replace a real one."""
-        kind = "-demo" if self.drawn else "-demo-scale" if self.scale == "demo" else ""
-        return self.suite + kind + ("-validation" if self.part == "validation" else "")
+        return self.suite + self.suffix
 
     @property
     def runs(self) -> list[tuple[RowOutcome, RunOutcome]]:
         return [(row, run) for row in self.rows for run in row.runs]
+
+    @property
+    def records(self) -> list[tuple[RowOutcome, RunRecord]]:
+        return [(row, run.result.run) for row, run in self.runs if run.result]
+
+    @property
+    def scored_columns(self) -> list[Column]:
+        return [each for each in self.columns if any(row.results(each.name) for row in self.rows)]
+
+    def cohort(self, column: Column) -> CohortRecord:
+        """Of one of the `scored_columns`."""
+        return next(result.cohort for row in self.rows for result in row.results(column.name))
+
+    def has_authors_labels(self, column: Column) -> bool:
+        return not {column.name, column.stands_for}.isdisjoint(self.authors_labels)
+
+    def store(self, workspace: Workspace) -> None:
+        if self.runs:
+            stored, folder = self.model_copy(deep=True), workspace.report(self.name)
+            for _, run in stored.runs:  # Relative, so that a work directory can be moved.
+                run.folder = Path(os.path.relpath(run.folder, workspace.root))
+            stored.save(folder / OUTCOME_FILE)
+
+
+def load_outcome(name: str, workspace: Workspace) -> Outcome:
+    outcome = Outcome.load(workspace.report(name) / OUTCOME_FILE)
+    for _, run in outcome.runs:
+        run.folder = workspace.root / run.folder
+    for row in outcome.rows:
+        row.gather(outcome.part)
+    return outcome
+
+
+def latest_outcomes(
+    tables: Sequence[str],
+    workspace: Workspace,
+    scale: str | None = None,
+    part: HeldOut | None = None,
+) -> list[Outcome]:
+    """The stored tables of the kind that was run last, of those that `scale` and `part` allow."""
+    kinds = {None: KINDS, "paper": KINDS[:1], "demo": KINDS[1:]}[scale]
+    ends = {None: ("", "-validation"), "test": ("",), "validation": ("-validation",)}[part]
+    written = {
+        (table, kind + end): file.stat().st_mtime_ns
+        for table in tables
+        for kind in kinds
+        for end in ends
+        if (file := workspace.report(table + kind + end) / OUTCOME_FILE).exists()
+    }
+    if not written:
+        raise UserError(
+            f"{workspace.root} holds no such runs of {', '.join(tables)}. "
+            "Use `run` first, or give --workdir."
+        )
+    _, suffix = max(written, key=written.__getitem__)
+    return [
+        load_outcome(table + suffix, workspace) for table in tables if (table, suffix) in written
+    ]
+
+
+def outcome_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) -> Outcome:
+    """A table of results on one cohort that no plan asked for. Seeds of a model share a row."""
+    first = scored[0][1]
+    cohort, rows = first.cohort, dict[str, RowOutcome]()
+    for folder, result in scored:
+        run = result.run
+        label = f"{run.title}, trained on {run.cohort.title}" if result.tested_on else run.title
+        row = rows.setdefault(result.kind, RowOutcome(id=run.model, label=label, model=run.model))
+        row.runs.append(
+            RunOutcome(dataset=cohort.name, seed=run.seed, folder=folder, result=result)
+        )
+    results = [result for _, result in scored]
+    return Outcome(
+        suite=suite,
+        title=title,
+        notice=next(filter(None, (each.notice for each in results)), None),
+        drawn=any(each.cohort.drawn or each.run.cohort.drawn for each in results),
+        scale="demo" if any(each.run.scale == "demo" for each in results) else "paper",
+        part=first.part,
+        seeds=sorted({each.run.seed for each in results}),
+        columns=[
+            Column(
+                name=cohort.name,
+                title=f"tested on {cohort.title}" if first.tested_on else cohort.title,
+                stands_for=cohort.stands_for,
+            )
+        ],
+        rows=list(rows.values()),
+    )
+
+
+def check_declared(authors_labels: Sequence[str], datasets: Sequence[str]) -> None:
+    if unknown := [name for name in authors_labels if name not in datasets]:
+        choices = ", ".join(dict.fromkeys(datasets))
+        raise UserError(
+            f"--authors-labels: no cohort is called {unknown[0]!r}. Choose from: {choices}."
+        )
+
+
+def read_failure(folder: Path) -> str | None:
+    file = folder / FAILURE_FILE
+    return file.read_text(encoding="utf-8").partition("\n")[0] if file.exists() else None

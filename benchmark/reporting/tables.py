@@ -1,74 +1,52 @@
-"""Scores laid out as the paper lays them out, in a form that every format can write."""
+"""Scores laid out as the paper lays them out, and the tables that add detail to them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from benchmark.errors import some
-from benchmark.reporting.outcome import Outcome, RowOutcome
-from benchmark.scoring.metrics import SCOPES, Scope, class_scores, detection_f1, mean_of_present
-from benchmark.settings import departures
+from benchmark.reporting.document import Cell, Line, Table, line
+from benchmark.reporting.methods import scope_caption
+from benchmark.reporting.outcome import Column, Outcome, RowOutcome
+from benchmark.scoring.metrics import (
+    MATCH_IOU,
+    MIN_OBJECT_UM2,
+    class_scores,
+    detection_f1,
+    mean_of_present,
+    object_scores,
+)
+from benchmark.scoring.names import SCOPES, Scope
+from benchmark.scoring.results import Result
 
-SCOPE_MEANINGS: dict[Scope, str] = {
-    "annotated": "patches that hold labelled foreground",
-    "tissue": "all tissue patches",
-}
-TCGA_REMARKS = {True: ", pretrained on TCGA", False: "", None: ", not known to be free of TCGA"}
-
-
-class Cell(NamedTuple):
-    value: float | str
-    best: bool = False
-    arrow: bool = False
-
-    def __str__(self) -> str:
-        return self.value if isinstance(self.value, str) else f"{self.value:.2f}"
-
-
-class Line(NamedTuple):
-    label: str
-    cells: list[Cell]
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    scope: Scope
-    groups: list[tuple[str, list[str]]]
-    """Each cohort's title, and the headings of its columns."""
-    body: list[Line]
-    footer: list[Line]
-
-    @property
-    def headings(self) -> list[str]:
-        return [f"{group} {heading}" for group, headings in self.groups for heading in headings]
+LEGEND = "↑ marks the largest gain over the same backbone, relative to that backbone's score."
+UM2_PER_CM2 = 1e8
 
 
 def score_table(outcome: Outcome, scope: Scope) -> Table:
-    backbones = {
-        index: row.backbone for index, row in enumerate(outcome.rows) if row.backbone is not None
-    }
-    columns = [
-        ranked(
-            [
-                _or(row.score(column.name, scope, metric), row.absence(column.name))
-                for row in outcome.rows
-            ],
-            backbones,
-        )
-        for column in outcome.columns
-        for metric in outcome.metrics
-    ]
-    labels = [row.label for row in outcome.rows] + ["Best improvement (%)", "The same, in points"]
-    lines = [
-        Line(label, list(cells))
-        for label, cells in zip(labels, zip(*columns, strict=True), strict=True)
-    ]
-    groups = [(column.title, list(map(str, outcome.metrics))) for column in outcome.columns]
-    title = f"Scope {scope}: {SCOPE_MEANINGS[scope]}"
-    return Table(title, scope, groups, lines[:-2], lines[-2:] if backbones else [])
+    def scores(row: RowOutcome) -> list[float | str]:
+        cells = [(column.name, metric) for column in outcome.columns for metric in outcome.metrics]
+        return [_or(row.score(name, scope, metric), row.absence(name)) for name, metric in cells]
+
+    backbones = {i: row.backbone for i, row in enumerate(outcome.rows) if row.backbone is not None}
+    legend = f"Bold marks the best score. {LEGEND}" if backbones else "Bold marks the best score."
+    return Table(
+        f"{outcome.suite}-{scope}",
+        f"{outcome.title}. Scope {scope}",
+        [(column.title, list(map(str, outcome.metrics))) for column in outcome.columns],
+        *paper_layout([(row.label, scores(row)) for row in outcome.rows], backbones),
+        caption=f"{scope_caption(outcome, scope)} {legend}",
+    )
+
+
+def paper_layout(
+    rows: Sequence[tuple[str, Sequence[float | str]]], backbones: Mapping[int, int]
+) -> tuple[list[Line], list[Line]]:
+    """A table's body with its marks, and its footer of best improvements."""
+    columns = [ranked(column, backbones) for column in zip(*(s for _, s in rows), strict=True)]
+    labels = [label for label, _ in rows] + ["Best improvement (%)", "The same, in points"]
+    lines = list(map(Line, labels, zip(*columns, strict=True)))
+    return lines[:-2], lines[-2:] if backbones else []
 
 
 def ranked(scores: Sequence[float | str], backbones: Mapping[int, int]) -> list[Cell]:
@@ -89,76 +67,61 @@ def ranked(scores: Sequence[float | str], backbones: Mapping[int, int]) -> list[
     return cells + [Cell(gain) for gain in (("–", "–") if winner is None else gains[winner])]
 
 
-def class_tables(outcome: Outcome, scope: Scope) -> list[Table]:
-    """For each cohort that ran: F1 by class, without background, and for foreground as one."""
-    tables = []
-    for column in outcome.columns:
-        if results := [result for row in outcome.rows for result in row.results(column.name)]:
-            headings = [*results[0].run.cohort.classes, "mean without background", "any foreground"]
-            body = [
-                Line(row.label, _class_cells(row, column.name, scope, len(headings)))
-                for row in outcome.rows
-            ]
-            tables.append(
-                Table(f"F1 by class, scope {scope}", scope, [(column.title, headings)], body, [])
-            )
-    return tables
+def class_table(outcome: Outcome, column: Column) -> Table:
+    def scores(result: Result) -> list[float]:
+        cells: list[float] = []
+        for counts in map(result.pooled, SCOPES):
+            f1 = class_scores(counts)["mF1"]
+            cells += [*f1, float(mean_of_present(f1[1:])), detection_f1(counts)]
+        return cells
 
-
-def all_tables(outcome: Outcome) -> list[Table]:
-    by_class = [table for scope in SCOPES for table in class_tables(outcome, scope)]
-    return [score_table(outcome, scope) for scope in SCOPES] + by_class
-
-
-def notes(outcome: Outcome) -> list[str]:
-    """What a reader must know to judge the figures."""
-    records = [(row, run.result.run) for row, run in outcome.runs if run.result]
-    seeds = ", ".join(map(str, outcome.seeds))
-    lines = [
-        f"Percent, from pixels pooled over the {outcome.part} slides; "
-        "the mean over classes includes "
-        f"background. {outcome.scale.capitalize()} scale; "
-        + (f"mean of seeds {seeds}." if len(outcome.seeds) > 1 else f"seed {seeds}.")
-    ]
-    for cohort in {record.cohort.name: record.cohort for _, record in records}.values():
-        held_out = sum(part == outcome.part for _, part in cohort.split.values())
-        lines.append(
-            f"{cohort.title}: {held_out} {outcome.part} slides of {len(cohort.split)}; "
-            f"split {cohort.split_hash}."
-        )
-
-    remarks: dict[str, dict[str, None]] = {}
-    for row, record in records:
-        changed = departures(record.settings, outcome.scale)
-        for remark in (
-            record.encoder and f"Encoder {record.encoder}{TCGA_REMARKS[record.encoder_saw_tcga]}",
-            changed and f"Not the default recipe ({changed})",
-            record.still_improving and "Still improving at the last step",
-        ):
-            if remark:
-                remarks.setdefault(remark, {})[row.label] = None
-    for remark, labels in remarks.items():
-        lines.append(
-            f"{remark}: {'all rows' if len(labels) == len(outcome.rows) else some(labels, 16)}."
-        )
-    return lines + [
-        f"Failed: {row.label} on {run.dataset}, seed {run.seed}."
-        for row, run in outcome.runs
-        if run.failure
-    ]
-
-
-def _class_cells(row: RowOutcome, dataset: str, scope: Scope, count: int) -> list[Cell]:
-    if not (matrices := [result.pooled(scope) for result in row.results(dataset)]):
-        return [Cell(row.absence(dataset))] * count
-    by_class = class_scores(matrices)["mF1"]
-    by_seed = np.column_stack(
-        [by_class, mean_of_present(by_class[:, 1:]), list(map(detection_f1, matrices))]
+    headings = [*outcome.cohort(column).classes, "mean fg", "any fg"]
+    return Table(
+        f"{outcome.suite}-{column.name}-classes",
+        f"F1 by class: {column.title}",
+        [(scope, headings) for scope in SCOPES],
+        _means_over_seeds(outcome, column, scores),
+        caption=(
+            f"{scope_caption(outcome, None, column)} Mean fg leaves out background; any fg takes "
+            "all other classes as one. A dash is a class absent from both truth and prediction."
+        ),
     )
-    return [
-        Cell("absent" if np.isnan(score) else score)
-        for score in mean_of_present(by_seed.T).tolist()
-    ]
+
+
+def object_table(outcome: Outcome, column: Column) -> Table:
+    classes = outcome.cohort(column).classes[1:]
+
+    def scores(result: Result) -> list[float]:
+        matches = np.sum(list(result.objects.values()), axis=0)
+        tissue = result.pooled("tissue").sum() * result.cohort.mpp**2 / UM2_PER_CM2
+        return [matches[1:].sum(), *object_scores(matches).values(), matches[0].sum() / tissue]
+
+    return Table(
+        f"{outcome.suite}-{column.name}-objects",
+        f"Objects: {column.title}",
+        [("", ["labelled", *object_scores(np.zeros((2, 2))), "false per cm²"])],
+        [
+            Line(label, [Cell(f"{cells[0].value:.0f}"), *cells[1:]])
+            for label, cells in _means_over_seeds(outcome, column, scores)
+        ],
+        caption=(
+            f"{scope_caption(outcome, 'tissue', column)} An object is a connected region of "
+            f"{', '.join(classes)}, of at least {MIN_OBJECT_UM2:,} µm². Two match above an IoU of "
+            f"{MATCH_IOU}, whatever their stage. Right stage is a share of the matches; "
+            "false detections are per cm² of tissue patches."
+        ),
+    )
+
+
+def _means_over_seeds(
+    outcome: Outcome, column: Column, scores: Callable[[Result], list[float]]
+) -> list[Line]:
+    lines = []
+    for row in outcome.rows:
+        if results := row.results(column.name):
+            means = mean_of_present(np.transpose([scores(each) for each in results])).tolist()
+            lines.append(line(row.label, *("–" if math.isnan(each) else each for each in means)))
+    return lines
 
 
 def _or(score: float | None, otherwise: str) -> float | str:

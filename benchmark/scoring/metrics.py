@@ -1,14 +1,15 @@
 """Pixel counts, and the scores that are made from them."""
 
-from typing import Any, Literal, get_args
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Scope = Literal["annotated", "tissue"]
-SCOPES: tuple[Scope, ...] = get_args(Scope)
-Metric = Literal["mF1", "mIoU", "mP", "mR"]
-METRICS: tuple[Metric, ...] = get_args(Metric)
+from benchmark.scoring.names import METRICS, Metric
+
+MATCH_IOU, MIN_OBJECT_UM2 = 0.5, 2_000
+"""Two objects match above this IoU. Those smaller than a disc of 50 µm are not counted."""
 
 Counts = NDArray[np.int64]
 """Confusion matrices in the last two axes: truth down, prediction across."""
@@ -21,19 +22,16 @@ def confusion(truth: NDArray[Any], prediction: NDArray[Any], classes: int) -> Co
     return np.bincount(codes.ravel(), minlength=classes**2)[: classes**2].reshape(classes, classes)
 
 
-def class_scores(counts: ArrayLike) -> dict[Metric, Scores]:
+def class_scores(counts: ArrayLike, metrics: Iterable[Metric] = METRICS) -> dict[Metric, Scores]:
     """Each class's scores in percent; NaN for one absent from both truth and prediction."""
     matrix = np.asarray(counts, np.int64)
-    right, true, predicted = matrix.diagonal(0, -2, -1), matrix.sum(-1), matrix.sum(-2)
-
-    def percent(part: Counts, whole: Counts) -> Scores:
-        return np.where(true + predicted > 0, 100.0 * part / np.maximum(whole, 1), np.nan)
-
+    right = matrix.diagonal(0, -2, -1)
+    true, predicted = np.einsum("...tp->...t", matrix), np.einsum("...tp->...p", matrix)
+    both = true + predicted
+    wholes = {"mF1": both / 2, "mIoU": both - right, "mP": predicted, "mR": true}
     return {
-        "mF1": percent(2 * right, true + predicted),
-        "mIoU": percent(right, true + predicted - right),
-        "mP": percent(right, predicted),
-        "mR": percent(right, true),
+        metric: np.where(both > 0, 100.0 * right / np.maximum(wholes[metric], 0.5), np.nan)
+        for metric in metrics
     }
 
 
@@ -52,3 +50,16 @@ def detection_f1(counts: ArrayLike) -> float:
     """The F1 of any foreground against background, whatever its class."""
     merged = np.add.reduceat(np.add.reduceat(np.asarray(counts), [0, 1], 0), [0, 1], 1)
     return float(class_scores(merged)["mF1"][1])
+
+
+def object_scores(matches: ArrayLike) -> dict[str, float]:
+    """From a matrix of `match_objects`, in percent. With nothing to divide by, a score is NaN."""
+    matrix = np.asarray(matches, np.int64)
+    matched, true, predicted = matrix[1:, 1:].sum(), matrix[1:].sum(), matrix[:, 1:].sum()
+    shares = {
+        "precision": (matched, predicted),
+        "recall": (matched, true),
+        "F1": (2 * matched, true + predicted),
+        "right stage": (matrix[1:, 1:].trace(), matched),
+    }
+    return {name: 100 * part / whole if whole else np.nan for name, (part, whole) in shares.items()}

@@ -1,5 +1,6 @@
 """The files of a run: how it was trained, and its counts on held-out slides."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -7,12 +8,17 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from benchmark.errors import UserError, explain
-from benchmark.scoring.metrics import Counts, Scope
+from benchmark.scoring.metrics import Counts
+from benchmark.scoring.names import SCOPES, Scope
 from benchmark.settings import ScaleName
-from benchmark.storage import publish_text
+from benchmark.storage import key, publish_text
 
 HeldOut = Literal["validation", "test"]
+Matrix = list[list[int]]
 RECORD_FILE, WEIGHTS_FILE = "run.json", "model.safetensors"
+COHORT_FILE = "cohort.json"
+MAX_BYTES = 128 << 20
+CHECKPOINT_FILE, FAILURE_FILE = "checkpoint.safetensors", "failure.txt"
 DRAWN_NOTICE = (
     "DEMO on drawn slides, where context matters by construction. It checks the mechanism, says "
     "nothing about patients, and is not comparable with the paper."
@@ -28,6 +34,8 @@ class Stored(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB.")
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
@@ -49,48 +57,107 @@ class Checkpoint(BaseModel):
     """On the validation slides' annotated patches."""
 
 
-class CohortRecord(BaseModel):
+class SlideRecord(BaseModel):
+    patient: str
+    part: Literal["train", "validation", "test"]
+    fingerprint: str
+    labels: str | None
+    """A digest of the label file."""
+    grid: str
+    """A digest of the patches' places."""
+    patches: int
+    truth: dict[Scope, list[int]]
+    """The pixels of each class."""
+
+
+class CohortRecord(Stored):
+    """All that makes scores comparable. Saved alone, it is a leaderboard's cohort file."""
+
     name: str
     title: str
+    stands_for: str
     drawn: bool
     classes: list[str]
     mpp: float
     patch_size: int
-    key: str
     split_hash: str
-    split: dict[str, tuple[str, str]]
-    """Each slide's patient and part."""
+    slides: dict[str, SlideRecord]
+
+    @cached_property
+    def digest(self) -> str:
+        return key(self.model_dump(exclude={"format", "name", "title", "stands_for"}))
+
+    def part(self, part: str) -> dict[str, SlideRecord]:
+        return {name: slide for name, slide in self.slides.items() if slide.part == part}
+
+
+class PluginRecord(BaseModel):
+    digest: str
+    file: str | None
+    """Its copy in the run's folder; None for an installed package."""
 
 
 class RunRecord(Stored):
+    """Predictions that another program made have only the fields without a default."""
+
     notice: str | None
     key: str
     model: str
+    title: str
     seed: int
     scale: ScaleName
-    settings: dict[str, Any]
-    encoder: str | None
-    encoder_saw_tcga: bool | None
-    """Whether it was pretrained on TCGA slides; None if that is not known."""
-    weights: dict[str, WeightsRecord]
     cohort: CohortRecord
-    parameters: int
-    curve: list[Checkpoint]
-    best_step: int
-    still_improving: bool
-    seconds: float
-    versions: dict[str, str]
-    hardware: dict[str, str]
+    saw_tcga: bool | None
+    """Whether any of its weights were pretrained on TCGA slides; None if that is not known."""
+
+    settings: dict[str, Any] = {}
+    encoder: str | None = None
+    weights: dict[str, WeightsRecord] = {}
+    plugin: PluginRecord | None = None
+    parameters: int | None = None
+    curve: list[Checkpoint] = []
+    best_step: int | None = None
+    still_improving: bool = False
+    seconds: float | None = None
+    versions: dict[str, str] = {}
+    hardware: dict[str, str] = {}
 
 
 class Result(Stored):
     run: RunRecord
     part: HeldOut
-    counts: dict[str, dict[Scope, list[list[int]]]]
+    tested_on: CohortRecord | None = None
+    """Given if it is not the cohort that the run was trained on."""
+    counts: dict[str, dict[Scope, Matrix]]
     """By slide."""
+    objects: dict[str, Matrix]
+    """By slide, as `match_objects` gives them."""
+
+    @property
+    def cohort(self) -> CohortRecord:
+        return self.tested_on or self.run.cohort
+
+    @property
+    def kind(self) -> str:
+        """The same for results that differ only in their seed."""
+        same = {"model", "scale", "settings", "weights", "plugin", "saw_tcga"}
+        return key(self.run.model_dump(include=same), self.run.cohort.digest, self.cohort.digest)
+
+    @property
+    def notice(self) -> str | None:
+        return demo_notice(self.cohort.drawn or self.run.cohort.drawn, self.run.scale)
 
     def pooled(self, scope: Scope) -> Counts:
-        return np.sum([slide[scope] for slide in self.counts.values()], axis=0, dtype=np.int64)
+        return self._pooled[scope]
+
+    @cached_property
+    def _pooled(self) -> dict[Scope, Counts]:
+        slides = self.counts.values()
+        return {s: np.sum([each[s] for each in slides], axis=0, dtype=np.int64) for s in SCOPES}
+
+
+def examples_file(run_folder: Path, part: HeldOut) -> Path:
+    return run_folder / f"examples-{part}.npz"
 
 
 def result_file(run_folder: Path, part: HeldOut) -> Path:

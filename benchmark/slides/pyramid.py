@@ -74,6 +74,10 @@ class Pyramid(ABC):
     def decode(self, level: int, row: int, column: int) -> Pixels | None:
         """One tile as (height, width, samples), or None where the file holds none."""
 
+    def test(self, level: int, row: int, column: int) -> None:
+        """Raise what `decode` would, at less cost where the format allows."""
+        self.decode(level, row, column)
+
     @abstractmethod
     def close(self) -> None: ...
 

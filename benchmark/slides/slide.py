@@ -1,13 +1,22 @@
 """A slide of any format, read as RGB at any resolution."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import openslide
+from cykooz_resizer import (
+    CropBox,
+    FilterType,
+    ImageData,
+    PixelType,
+    ResizeAlg,
+    ResizeOptions,
+    Resizer,
+)
 from PIL import Image
 
 from benchmark.errors import reading
@@ -25,6 +34,7 @@ PLAUSIBLE_MPP = (0.01, 20.0)
 """Anything coarser is a screen's or a printer's dots per inch, which says nothing of the tissue."""
 WHITE = np.full(3, 255, np.uint8)
 BLOCK = 2048
+BILINEAR = ResizeAlg.convolution(FilterType.bilinear)
 
 
 class Slide:
@@ -65,15 +75,8 @@ class Slide:
         box = box.scaled(1 / self.pyramid.levels[level].downsample)
         left, top, right, bottom = box.whole_pixels()
         region = self._mosaic.region(level, left, top, right, bottom)
-        if region.shape[:2] == (height, width) and np.allclose(
-            box, (left, top, right, bottom), 0, 1e-6
-        ):
-            return region
-        inside = np.clip(np.subtract(box, (left, top) * 2), 0, (right - left, bottom - top) * 2)
-        resized = Image.fromarray(region).resize(
-            (width, height), Image.Resampling.BILINEAR, tuple(inside)
-        )
-        return np.asarray(resized)
+        inside = Box(box.left - left, box.top - top, box.right - left, box.bottom - top)
+        return _resample(region, inside, width, height)
 
     def overview(self, downsample: float) -> Iterator[tuple[tuple[slice, slice], Pixels]]:
         """The whole slide, reduced, in blocks of bounded memory: (rows, columns) and pixels."""
@@ -85,14 +88,24 @@ class Slide:
             box = Box(left, top, right, bottom).scaled(downsample)
             yield np.s_[top:bottom, left:right], self.read(box, right - left, bottom - top)
 
+    def thumbnail(self, downsample: float) -> Pixels:
+        pixels = np.empty((*self.overview_shape(downsample), 3), np.uint8)
+        for place, block in self.overview(downsample):
+            pixels[place] = block
+        return pixels
+
     def overview_shape(self, downsample: float) -> tuple[int, int]:
         return math.ceil(self.height / downsample), math.ceil(self.width / downsample)
 
-    def inspect(self, box: Box, level: int) -> None:
-        """Decode the tiles under `box`, so that `damage` knows of any that fail."""
+    def inspect(self, boxes: Iterable[Box], level: int) -> None:
+        """Test the tiles under `boxes`, so that `damage` knows of any that fail."""
         shape = self.pyramid.levels[level]
-        for row, column in shape.tiles(*box.scaled(1 / shape.downsample).whole_pixels()):
-            self._mosaic.tile(level, row, column)
+        places = (box.scaled(1 / shape.downsample).whole_pixels() for box in boxes)
+        for row, column in sorted({tile for place in places for tile in shape.tiles(*place)}):
+            try:
+                self.pyramid.test(level, row, column)
+            except DamagedTileError:
+                self._tile(level, row, column)
 
     def _tile(self, level: int, row: int, column: int) -> Pixels | None:
         try:
@@ -108,6 +121,20 @@ class Slide:
         white = Image.new("RGB", layer.size, "white")
         white.paste(layer, mask=layer)
         return np.asarray(white)
+
+
+def _resample(pixels: Pixels, box: Box, width: int, height: int) -> Pixels:
+    """Pillow's antialiased bilinear filter, to within one grey level and several times faster."""
+    rows, columns, _ = pixels.shape
+    # Sixteen binary places add up exactly, so rounding cannot take the box off the picture.
+    left, top, right, bottom = (max(round(edge * 65536) / 65536, 0) for edge in box)
+    right, bottom = min(right, columns), min(bottom, rows)
+    if (left, top, right, bottom) == (0, 0, columns, rows) == (0, 0, width, height):
+        return pixels
+    resized = ImageData(width, height, PixelType.U8x3)
+    options = ResizeOptions(BILINEAR, crop_box=CropBox(left, top, right - left, bottom - top))
+    Resizer().resize(ImageData(columns, rows, PixelType.U8x3, pixels.tobytes()), resized, options)
+    return np.frombuffer(resized.get_buffer(), np.uint8).reshape(height, width, 3)
 
 
 def _open(path: Path) -> Pyramid:

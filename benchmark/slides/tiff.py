@@ -50,7 +50,11 @@ class TiffPyramid(Pyramid):
             for page in self._pages
         )
 
-    def decode(self, level: int, row: int, column: int) -> Pixels | None:
+    def test(self, level: int, row: int, column: int) -> None:
+        # At an eighth of its size, a JPEG is still parsed to its end.
+        self.decode(level, row, column, colorspace="GRAY", min_width=1, min_height=1)
+
+    def decode(self, level: int, row: int, column: int, **jpeg: Any) -> Pixels | None:
         page, shape = self._pages[level], self.levels[level]
         across = -(-shape.width // shape.tile_width)
         per_plane = across * -(-shape.height // shape.tile_height)
@@ -59,7 +63,9 @@ class TiffPyramid(Pyramid):
             return None
         contents = [self._read(page, index) for index in indices]
         try:
-            planes = [_decode(page, *piece) for piece in zip(contents, indices, strict=True)]
+            planes = [
+                _decode(page, *piece, **jpeg) for piece in zip(contents, indices, strict=True)
+            ]
             return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=-1)
         except (ValueError, RuntimeError) as error:
             raise DamagedTileError from error
@@ -72,12 +78,13 @@ class TiffPyramid(Pyramid):
         self._file.close()
 
 
-def _decode(page: Any, content: bytes, index: int) -> Pixels:
+def _decode(page: Any, content: bytes, index: int, **jpeg: Any) -> Pixels:
     if page.compression == COMPRESSION.JPEG and page.shaped[0] == 1 and page.samplesperpixel == 3:
         # tifffile's decoder returns grey noise for a stream that breaks midway; this one raises.
         marker = RGB_MARKER if page.photometric == PHOTOMETRIC.RGB else b""
         tables = (page.jpegtables or b"")[2:-2]
-        return simplejpeg.decode_jpeg(START_OF_IMAGE + marker + tables + content[2:], strict=True)
+        stream = START_OF_IMAGE + marker + tables + content[2:]
+        return simplejpeg.decode_jpeg(stream, strict=True, **jpeg)
     return page.decode(content, index, jpegtables=page.jpegtables)[0][0]
 
 

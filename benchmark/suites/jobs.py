@@ -32,6 +32,10 @@ class Failure(NamedTuple):
     trace: str = ""
 
 
+class _Progress(NamedTuple):
+    done: float
+
+
 @dataclass
 class _Running:
     index: int
@@ -42,8 +46,10 @@ class _Running:
 
 def run_jobs(
     title: str, jobs: Sequence[Job], devices: Sequence[Device]
-) -> Iterator[tuple[int, Failure | None]]:
-    """Run one job a device at a time, and yield each job's index and failure as it ends."""
+) -> Iterator[tuple[int, Any]]:
+    """Run one job a device at a time. As each ends, yield its index and its value or `Failure`."""
+    if not jobs:
+        return
     context: Any = multiprocessing.get_context("spawn")
     if sys.platform == "linux" and all(device.name == "cpu" for device in devices):
         context = multiprocessing.get_context("forkserver")
@@ -63,9 +69,9 @@ def run_jobs(
                 progress.show(title, ended + sum(each.done for each in running.values()), len(jobs))
                 for receiver in wait(list(running)):
                     state = running[receiver]
-                    if isinstance(message := _receive(receiver, state.process), float):
-                        state.done = message
-                        progress.show(jobs[state.index].label, message, 1)
+                    if isinstance(message := _receive(receiver, state.process), _Progress):
+                        state.done = message.done
+                        progress.show(jobs[state.index].label, message.done, 1)
                         continue
                     state.process.join()
                     free.append(running.pop(receiver).device)
@@ -78,7 +84,7 @@ def run_jobs(
                 state.process.join()
 
 
-def _receive(receiver: Any, process: Any) -> float | Failure | None:
+def _receive(receiver: Any, process: Any) -> object:
     try:
         return receiver.recv()
     except EOFError:
@@ -88,7 +94,10 @@ def _receive(receiver: Any, process: Any) -> float | Failure | None:
 
 
 def _work(job: Job, device: Device, sender: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its jobs itself.
+    for name in {"SIGINT", "SIGUSR2"} & signal.Signals.__members__.keys():
+        signal.signal(
+            signal.Signals[name], signal.SIG_IGN
+        )  # Ctrl-C and requeueing are the parent's.
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A model's prints must not spoil --json.
     last = 0.0
 
@@ -96,11 +105,10 @@ def _work(job: Job, device: Device, sender: Connection) -> None:
         nonlocal last
         if time.monotonic() - last > REPORT_EVERY_SECONDS:
             last = time.monotonic()
-            sender.send(float(done))
+            sender.send(_Progress(done))
 
-    outcome = None
     try:
-        job.work(device, report)
+        outcome = job.work(device, report)
     except Exception as error:
         message = str(error) if is_users_mistake(error) else f"{type(error).__name__}: {error}"
         outcome = Failure(message, traceback.format_exc())

@@ -1,34 +1,73 @@
-"""Carrying out a plan: prepare what it needs, do the runs that are left, and gather the table."""
+"""Carrying out plans: prepare what they need, do the runs that are left, and gather the tables."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
 from benchmark.console import say
 from benchmark.datasets.card import built_in_card, built_in_names
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.request import find_cards, load_sound_cohorts
-from benchmark.errors import UserError
-from benchmark.reporting.outcome import Column, Outcome, RowOutcome, RunOutcome
-from benchmark.scoring.results import Result, demo_notice, result_file
-from benchmark.storage import publish_text
-from benchmark.suites.jobs import Job, run_jobs
-from benchmark.suites.plan import Choices, Plan, PlannedRow, plans_for
+from benchmark.reporting.outcome import Column, Outcome, RowOutcome, RunOutcome, read_failure
+from benchmark.scoring.results import FAILURE_FILE, HeldOut, demo_notice
+from benchmark.suites.estimate import runs_bytes
+from benchmark.suites.plan import Choices, Plan, plans_for
 from benchmark.suites.prepare import Preparation
+from benchmark.training.blueprint import views_of
 from benchmark.training.device import Device
-from benchmark.training.inference import Report
-from benchmark.training.run import Run, views_of
+from benchmark.training.run import Run
 from benchmark.training.sources import IMPORTED
 from benchmark.workspace import Workspace
 
-FAILURE_FILE = "failure.txt"
+
+class Machines(Protocol):
+    @property
+    def at_a_time(self) -> int: ...
+
+    def carry_out(
+        self, preparation: Preparation, runs: Sequence[Run], part: HeldOut
+    ) -> Iterator[Run]:
+        """Yield each run once its folder holds a result or a failure."""
 
 
-def preparation_for(plan: Plan, runs: Sequence[Run]) -> Preparation:
-    preparation = Preparation(plan.workspace)
-    for name, cohort in {run.cohort.card.name: run.cohort for run in runs}.items():
-        own = [run for run in runs if run.cohort.card.name == name]
-        preparation.add_runs(cohort, plan.choices.part, own)
-    return preparation
+def unfinished(plans: Sequence[Plan]) -> list[Run]:
+    """A run that several tables need is listed once."""
+    # By name and not by key, since keys need the weights, which a dry run does not fetch.
+    runs = {str(run): run for plan in plans for run in plan.runs}
+    return [run for run in runs.values() if not run.is_finished(plans[0].choices.part)]
+
+
+def launch(
+    plans: Sequence[Plan], machines: Machines, on_row: Callable[[Outcome, RowOutcome], None]
+) -> list[Outcome]:
+    """A run that fails is reported and recorded, and the others go on."""
+    part, workspace = plans[0].choices.part, plans[0].workspace
+    outcomes = [outline(plan) for plan in plans]
+    pending = list({run.key: run for run in unfinished(plans)}.values())
+    preparation = Preparation.for_runs(pending, part, workspace)
+    if pending:
+        preparation.fit_on_disk(runs_bytes(pending, machines.at_a_time, pretrained=True))
+    for run in pending:
+        (run.folder / FAILURE_FILE).unlink(missing_ok=True)
+    for plan in plans:  # Stored first, so that `status` and `report` can follow the work.
+        outline(plan.widened()).store(workspace)
+
+    left = {run.folder for run in pending}
+    waiting = [(outcome, row) for outcome in outcomes for row in outcome.rows if row.runs]
+
+    def gather_finished_rows() -> None:
+        for pair in [pair for pair in waiting if left.isdisjoint(r.folder for r in pair[1].runs)]:
+            waiting[:] = [each for each in waiting if each is not pair]
+            pair[1].gather(part)
+            if pending:
+                on_row(*pair)
+
+    gather_finished_rows()
+    for run in machines.carry_out(preparation, pending, part) if pending else ():
+        if not run.is_finished(part):
+            say(f"Failed: {run}. {read_failure(run.folder)} ({run.folder / FAILURE_FILE})", "red")
+        left.remove(run.folder)
+        gather_finished_rows()
+    return outcomes
 
 
 def prepare_only(
@@ -51,99 +90,50 @@ def prepare_only(
         preparation.add_patches(cohort, "test", [None, *sorted(set(views))])
         if "encoder" in choices.settings:
             preparation.add_features(cohort, "test", plan.sources.features(settings, cohort))
+    preparation.fit_on_disk()
     preparation.carry_out(devices)
     return cohorts
 
 
-def launch(
-    plan: Plan,
-    find_devices: Callable[[], list[Device]],
-    on_row: Callable[[Outcome, RowOutcome], None],
-) -> Outcome:
-    """A run that fails is reported and recorded, and the others go on."""
-    part = plan.choices.part
-    pending = list({run.key: run for run in plan.runs if not run.is_finished(part)}.values())
-    outcome = _empty_outcome(plan)
-    failures: dict[str, str] = {}
-    unfinished = {run.key for run in pending}
-
-    def gather_finished_rows() -> None:
-        for row, gathered in zip(plan.rows, outcome.rows, strict=True):
-            if not gathered.runs and unfinished.isdisjoint(run.key for run in row.runs):
-                gathered.runs.extend(_gather(plan, row, failures))
-                if pending:
-                    on_row(outcome, gathered)
-
-    if pending:
-        devices = find_devices()
-        _try_pretrained_starts(pending, devices)
-        preparation_for(plan, pending).carry_out(devices)
-        gather_finished_rows()
-        jobs = [Job(str(run), partial(run.execute, part)) for run in pending]
-        for index, failure in run_jobs(f"{len(jobs)} runs", jobs, devices):
-            run = pending[index]
-            unfinished.remove(run.key)
-            (run.folder / FAILURE_FILE).unlink(missing_ok=True)
-            if failure:
-                failures[run.key] = failure.message
-                say(f"Failed: {run}. {failure.message} ({run.folder / FAILURE_FILE})", "red")
-                publish_text(run.folder / FAILURE_FILE, f"{failure.message}\n\n{failure.trace}")
-            gather_finished_rows()
-    gather_finished_rows()
-    return outcome
-
-
-def _try_pretrained_starts(runs: Sequence[Run], devices: Sequence[Device]) -> None:
-    """A wrong file should stop the command now, not when its model's turn comes."""
-    starts = {run.start.name: run for run in runs if run.start}
-    jobs = [Job(name, partial(_load_start, run)) for name, run in starts.items()]
-    for index, failure in run_jobs("Trying pretrained weights", jobs, devices):
-        if failure:
-            raise UserError(
-                f"The pretrained start of {jobs[index].label} cannot be loaded. {failure.message}"
-            )
-
-
-def _load_start(run: Run, _device: Device, _report: Report) -> None:
-    run.build()
-
-
-def _empty_outcome(plan: Plan) -> Outcome:
+def outline(plan: Plan) -> Outcome:
+    """The plan's table, with no results in it yet."""
+    cards, choices = [cohort.card for cohort in plan.cohorts], plan.choices
     drawn = any(cohort.drawn for cohort in plan.cohorts)
-    given = [Column(name=each.card.name, title=each.card.title) for each in plan.cohorts]
-    covered = {name for each in plan.cohorts for name in (each.card.name, each.card.extends)}
-    absent = [
-        Column(name=name, title=built_in_card(name).title if name in built_in_names() else name)
+    covered = {name for card in cards for name in (card.name, card.stands_for)}
+    columns = [Column(name=c.name, title=c.title, stands_for=c.stands_for) for c in cards] + [
+        Column(
+            name=name,
+            title=built_in_card(name).title if name in built_in_names() else name,
+            stands_for=name,
+        )
         for name in plan.suite.datasets
         if name not in covered
+    ]
+    rows = [
+        RowOutcome(
+            id=row.id,
+            label=row.label,
+            model=row.model.name,
+            backbone=plan.backbone_of(row),
+            is_unchanged=row.is_unchanged,
+            runs=[
+                RunOutcome(dataset=r.cohort.card.name, seed=r.seed, folder=r.folder)
+                for r in row.runs
+            ],
+        )
+        for row in plan.rows
     ]
     return Outcome(
         suite=plan.suite.name,
         title=plan.suite.title,
-        notice=demo_notice(drawn, plan.choices.scale),
+        notice=demo_notice(drawn, choices.scale),
         drawn=drawn,
-        scale=plan.choices.scale,
-        part=plan.choices.part,
+        scale=choices.scale,
+        part=choices.part,
         seeds=plan.seeds,
         metrics=list(plan.suite.metrics),
-        columns=given + absent,
-        rows=[
-            RowOutcome(label=row.label, model=row.model.name, backbone=plan.backbone_of(row))
-            for row in plan.rows
-        ],
+        across=plan.suite.across,
+        authors_labels=list(choices.authors_labels),
+        columns=columns,
+        rows=rows,
     )
-
-
-def _gather(plan: Plan, row: PlannedRow, failures: dict[str, str]) -> list[RunOutcome]:
-    return [
-        RunOutcome(
-            dataset=run.cohort.card.name,
-            seed=run.seed,
-            folder=run.folder,
-            failure=failures.get(run.key),
-            result=None
-            if run.key in failures
-            else Result.load(result_file(run.folder, plan.choices.part)),
-        )
-        for run in row.runs
-    ]

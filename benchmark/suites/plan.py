@@ -1,7 +1,7 @@
 """From a suite and the user's flags to the runs that fill its tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.request import demo_cards, find_cards, load_sound_cohorts
 from benchmark.errors import UserError
+from benchmark.reporting.outcome import check_declared
 from benchmark.scoring.results import HeldOut, demo_notice
 from benchmark.settings import (
     DEFAULT_SEEDS,
@@ -22,6 +23,7 @@ from benchmark.settings import (
     Settings,
 )
 from benchmark.suites.suite import Row, Suite, find_suite
+from benchmark.training.blueprint import Blueprint
 from benchmark.training.run import Run
 from benchmark.training.sources import IMPORTED, Sources, WeightsFile
 from benchmark.workspace import Workspace
@@ -40,20 +42,34 @@ class Choices:
     weights: Mapping[str, Path] = field(default_factory=dict)
     plugins: tuple[Path, ...] = ()
     part: HeldOut = "test"
+    authors_labels: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class PlannedRow:
+    id: str
     template: str
     model: Model
     settings: Settings
+    own_settings: Settings
+    """As they would be without the user's changes."""
     chooses_encoder: bool
     runs: list[Run] = field(default_factory=list)
 
     @property
     def label(self) -> str:
-        ran = dict.fromkeys(run.encoder.name for run in self.runs if run.encoder)
+        ran = dict.fromkeys(
+            run.blueprint.encoder.name for run in self.runs if run.blueprint.encoder
+        )
         return self.template.replace("{encoder}", " / ".join(ran) or self.settings.encoder)
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether its models read the very settings that the suite gives them."""
+        plans = [run.blueprint for run in self.runs]
+        return all(
+            each.recipe == replace(each, settings=self.own_settings).recipe for each in plans
+        )
 
     def settings_for(self, card: Card | None) -> Settings:
         """A card's imported features serve GNCAF unless an encoder was chosen."""
@@ -88,22 +104,39 @@ class Plan:
         self.cohorts.append(cohort)
         for row in self.rows:
             settings = row.settings_for(cohort.card)
+            encoder = self.sources.features(settings, cohort) if row.model.uses_encoder else None
+            blueprint = Blueprint(
+                row.model.name,
+                len(cohort.card.classes),
+                settings,
+                self._start(row),
+                encoder,
+                self.choices.plugins,
+            )
             row.runs.extend(
-                Run(
-                    cohort=cohort,
-                    model_name=row.model.name,
-                    seed=seed,
-                    scale=self.choices.scale,
-                    settings=settings,
-                    start=self._start(row),
-                    encoder=self.sources.features(settings, cohort)
-                    if row.model.uses_encoder
-                    else None,
-                    plugins=self.choices.plugins,
-                    workspace=self.workspace,
-                )
+                Run(cohort, blueprint, seed, self.choices.scale, self.workspace)
                 for seed in self.seeds
             )
+
+    def widened(self) -> "Plan":
+        """With the suite's other rows too, where they are finished, so that a table can be
+        filled in by several commands."""
+        if not (self.choices.models or self.choices.rows):
+            return self
+        whole = Plan(
+            self.suite, replace(self.choices, models=(), rows=()), self.sources, self.workspace
+        )
+        for cohort in self.cohorts:
+            whole.add(cohort)
+        asked = [row.template for row in self.rows]
+        whole.rows = [
+            row
+            for row in whole.rows
+            if row.template in asked or all(run.is_finished(self.choices.part) for run in row.runs)
+        ]
+        listed = {row.template for row in whole.rows}
+        whole.rows += [row for row in self.rows if row.template not in listed]
+        return whole
 
     def backbone_of(self, row: PlannedRow) -> int | None:
         """The index of the row with the same architecture and recipe, but without GNCAF."""
@@ -138,9 +171,7 @@ class Plan:
         return rows + [Row(model=name) for name in asked if name not in listed]
 
     def _named_row(self, name: str) -> Row:
-        rows = {
-            (row.label or row.model).split()[0].rstrip(":").lower(): row for row in self.suite.rows
-        }
+        rows = {row.id: row for row in self.suite.rows}
         if name.lower() not in rows:
             raise UserError(
                 f"--rows: {self.suite.name} has no row {name!r}. Choose from: {', '.join(rows)}."
@@ -156,20 +187,22 @@ class Plan:
         ]
         layers += [(row.demo, suite)] * (self.choices.scale == "demo")
         layers += [({"deterministic": False}, model.name)] * (not model.architecture.deterministic)
-        settings = SCALES[self.choices.scale]
+        settings = own_settings = SCALES[self.choices.scale]
         for changes, source in layers:
             settings = settings.changed(changes, source)
+            if changes is not self.choices.settings:
+                own_settings = own_settings.changed(changes, source)
         own = ", ".join(f"{name}={value}" for name, value in row.settings.items())
         label = row.label or (f"{model.title} ({own})" if own else model.title)
-        return PlannedRow(label, model, settings, any("encoder" in each for each, _ in layers))
+        chooses_encoder = any("encoder" in changes for changes, _ in layers)
+        return PlannedRow(row.id, label, model, settings, own_settings, chooses_encoder)
 
 
 def plans_for(suite_name: str, choices: Choices, workspace: Workspace) -> list[Plan]:
     """One plan for each table of the suite, with no cohorts yet."""
     load_plugins(choices.plugins)
     suite, sources = find_suite(suite_name), Sources(choices.weights)
-    plans = [Plan(table, choices, sources, workspace) for table in map(find_suite, suite.tables)]
-    plans = plans or [Plan(suite, choices, sources, workspace)]
+    plans = [Plan(table, choices, sources, workspace) for table in suite.parts]
     known = {*ENCODERS, *(row.settings.encoder.lower() for plan in plans for row in plan.rows)}
     known |= {each.architecture.name for each in models() if each.architecture.pretrained}
     for name in choices.weights.keys() - known:
@@ -195,6 +228,9 @@ def make_plans(
     if not cards:
         wanted = list(dict.fromkeys(name for plan in plans for name in plan.suite.datasets))
         cards = demo_cards(wanted, workspace, plans[0].suite.demo_slides)
+    check_declared(
+        choices.authors_labels, [n for card in cards for n in (card.name, card.stands_for)]
+    )
     pairs = [(plan, card) for card in cards for plan in _tables_for(card, plans)]
     for plan, card in pairs:
         plan.note_weights(card)
@@ -210,5 +246,5 @@ def make_plans(
 
 def _tables_for(card: Card, plans: list[Plan]) -> list[Plan]:
     """Those that list the cohort; if none does, those with the first table's cohorts."""
-    listing = [plan for plan in plans if {card.name, card.extends} & set(plan.suite.datasets)]
+    listing = [plan for plan in plans if {card.name, card.stands_for} & set(plan.suite.datasets)]
     return listing or [plan for plan in plans if plan.suite.datasets == plans[0].suite.datasets]

@@ -15,9 +15,10 @@ from benchmark.errors import UserError
 from benchmark.parallel import for_each
 from benchmark.scoring.results import HeldOut
 from benchmark.suites.jobs import Job, run_jobs
+from benchmark.training.blueprint import views_of
 from benchmark.training.device import Device
 from benchmark.training.features import encode_slides
-from benchmark.training.run import Run, graph_options
+from benchmark.training.run import Run
 from benchmark.training.sources import FeatureSource
 from benchmark.workspace import Workspace
 
@@ -33,6 +34,15 @@ class Preparation:
     optional: list[tuple[Order, int]] = field(default_factory=list)
     """Held-out patches, which can also be read from the slides."""
     features: list[tuple[FeatureSource, list[SurveyedSlide]]] = field(default_factory=list)
+
+    @classmethod
+    def for_runs(cls, runs: Sequence[Run], part: HeldOut, workspace: Workspace) -> "Preparation":
+        preparation = cls(workspace)
+        for name, cohort in {run.cohort.card.name: run.cohort for run in runs}.items():
+            preparation.add_runs(
+                cohort, part, [run for run in runs if run.cohort.card.name == name]
+            )
+        return preparation
 
     def add_patches(
         self, cohort: Cohort, part: HeldOut, views: Sequence[View | None], reach: int = 0
@@ -57,25 +67,35 @@ class Preparation:
         self.features += [(source, slides)] if slides else []
 
     def add_runs(self, cohort: Cohort, part: HeldOut, runs: Sequence[Run]) -> None:
-        self.add_patches(
-            cohort, part, [None, *sorted({view for run in runs for view in run.views.values()})]
-        )
-        in_context = [
-            (run.encoder, run.settings) for run in runs if run.encoder and run.model.variant
-        ]
-        frozen = {
-            (source.name, source.size): source
-            for source, each in in_context
-            if not each.fine_tune_encoder
-        }
-        for source in frozen.values():
+        plans = [run.blueprint for run in runs]
+        views = {view for plan in plans for view in views_of(plan.model, plan.settings).values()}
+        self.add_patches(cohort, part, [None, *sorted(views)])
+        frozen = [plan.frozen_encoder for plan in plans if plan.frozen_encoder]
+        for source in {(each.name, each.size): each for each in frozen}.values():
             self.add_features(cohort, part, source)
         for size, reach in {
-            (source.size, graph_options(each).reach)
-            for source, each in in_context
-            if each.fine_tune_encoder
+            (plan.encoder.size, plan.graph.reach)
+            for plan in plans
+            if plan.encoder and plan.model.variant and not plan.frozen_encoder
         }:
             self.add_patches(cohort, part, [View(size)], reach)
+
+    def shards(self, count: int) -> list["Preparation"]:
+        """At most `count` parts that can be carried out side by side."""
+        shards = [
+            Preparation(
+                self.workspace,
+                self.required[number::count],
+                self.optional[number::count],
+                [
+                    (source, mine)
+                    for source, slides in self.features
+                    if (mine := slides[number::count])
+                ],
+            )
+            for number in range(count)
+        ]
+        return [each for each in shards if each.required or each.optional or each.features]
 
     @property
     def required_bytes(self) -> int:
@@ -88,21 +108,31 @@ class Preparation:
     def optional_bytes(self) -> int:
         return sum(size for _, size in self.optional)
 
-    def carry_out(self, devices: Sequence[Device]) -> None:
-        self.workspace.cache.mkdir(parents=True, exist_ok=True)
-        free = shutil.disk_usage(self.workspace.cache).free
-        if self.required_bytes > free:
-            raise UserError(
-                f"Patches and features need {self.required_bytes / 1e9:.1f} GB, and "
-                f"{self.workspace.cache} has "
-                f"{free / 1e9:.1f} GB free. Make room, or put them elsewhere with --cache DIR."
-            )
-        orders = self.required + self.optional
-        if self.optional_bytes > OPTIONAL_DISK_SHARE * (free - self.required_bytes):
+    def fit_on_disk(self, runs_bytes: int = 0) -> None:
+        """Refuse work that would fill a disk, and give up the optional patches if it is short."""
+        root, cache = self.workspace.root, self.workspace.cache
+        for folder in (root, cache):
+            folder.mkdir(parents=True, exist_ok=True)
+        shared = root.stat().st_dev == cache.stat().st_dev
+        for folder, needed in (
+            (root, runs_bytes),
+            (cache, self.required_bytes + shared * runs_bytes),
+        ):
+            if (spare := shutil.disk_usage(folder).free - needed) < 0:
+                raise UserError(
+                    f"The work needs {needed / 1e9:.1f} GB in {folder}, which has "
+                    f"{(spare + needed) / 1e9:.1f} GB free. "
+                    "Make room, or choose other places with --workdir DIR and --cache DIR."
+                )
+        if self.optional_bytes > OPTIONAL_DISK_SHARE * spare:
             say("The disk is short, so held-out patches will be read from the slides for each run.")
-            orders = self.required
+            self.optional = []
+
+    def carry_out(self, devices: Sequence[Device]) -> None:
         self._encode(devices)
-        for_each("Storing patches", Order.fill, [order for order, _ in orders])
+        for_each(
+            "Storing patches", Order.fill, [order for order, _ in self.required + self.optional]
+        )
 
     def _encode(self, devices: Sequence[Device]) -> None:
         jobs = []

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from benchmark.errors import UserError, explain, reading
-from benchmark.scoring.metrics import METRICS, Metric
+from benchmark.scoring.names import METRICS, Metric
 
 BUILT_IN = Path(__file__).parent / "builtin"
 MAX_BYTES = 1 << 20
@@ -22,6 +22,11 @@ class Row(BaseModel):
     settings: dict[str, Any] = {}
     demo: dict[str, Any] = {}
     """Further settings, at demo scale only."""
+
+    @property
+    def id(self) -> str:
+        """The first word of its label, or its model."""
+        return [*(self.label or "").split(), self.model][0].rstrip(":").lower()
 
     @model_validator(mode="before")
     @classmethod
@@ -43,7 +48,14 @@ class Suite(BaseModel):
     settings: dict[str, Any] = {}
     takes_plugins: bool = False
     """Whether a user's own models get rows here without being named."""
+    across: bool = False
+    """Whether reports set its rows side by side, as the paper's Tables 3 and 4 do."""
     demo_slides: int | None = Field(None, ge=3, le=100)
+
+    @property
+    def parts(self) -> list["Suite"]:
+        """One suite for each of its tables."""
+        return [find_suite(name) for name in self.tables] or [self]
 
     @model_validator(mode="after")
     def _has_content(self) -> Self:
@@ -69,6 +81,9 @@ def find_suite(name: str) -> Suite:
             raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     try:
-        return Suite.model_validate({"name": file.stem, "title": file.stem} | keys)
+        suite = Suite.model_validate({"name": file.stem, "title": file.stem} | keys)
     except ValidationError as error:
         raise UserError(f"{file} is not a valid suite: {explain(error)}.") from None
+    # A user's suite must neither replace a built-in one's report nor meet its published figures.
+    is_borrowed = file.parent != BUILT_IN and suite.name.lower() in built_in_suites()
+    return suite.model_copy(update={"name": f"own-{suite.name}"}) if is_borrowed else suite

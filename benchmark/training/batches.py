@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from benchmark.datasets.store import Selection, SlidePatches, View
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.settings import Settings
+from benchmark.slides.pyramid import Box
 from benchmark.training.device import Device
 from benchmark.training.neighbourhoods import Context, Neighbourhoods
 
@@ -51,6 +53,10 @@ class PatchSet:
 
     def __len__(self) -> int:
         return len(self.slide_of)
+
+    def box(self, index: int) -> Box:
+        slide = self.slide_of[index]
+        return self.slides[slide].grid.box(self.slides[slide].indices[index - self._first[slide]])
 
     def sample(self, index: int) -> Sample:
         slide, row = self._locate(index)
@@ -120,17 +126,25 @@ class TrainingBatches(Dataset[dict[str, Tensor]]):
 
 
 class ScoringBatches(Dataset[dict[str, Tensor]]):
-    """Every patch once, in order. The last batch is filled up with copies of the last patch."""
+    """Every patch once, in order. A short batch is filled up with copies of its last patch.
 
-    def __init__(self, patches: PatchSet) -> None:
+    Unless `packed`, each slide starts a batch, and so gets the same logits in any company.
+    """
+
+    def __init__(self, patches: PatchSet, packed: bool) -> None:
         self._patches = patches
+        ends = [len(patches)] if packed else accumulate(map(len, patches.slides))
+        self.indices = [
+            range(first, min(first + SCORING_BATCH, end))
+            for start, end in pairwise([0, *ends])
+            for first in range(start, end, SCORING_BATCH)
+        ]
 
     def __len__(self) -> int:
-        return -(-len(self._patches) // SCORING_BATCH)
+        return len(self.indices)
 
     def __getitem__(self, batch: int) -> dict[str, Tensor]:
-        indices = range(len(self._patches))[batch * SCORING_BATCH :][:SCORING_BATCH]
-        samples = [self._patches.sample(index) for index in indices]
+        samples = [self._patches.sample(index) for index in self.indices[batch]]
         return _stack(samples + samples[-1:] * (SCORING_BATCH - len(samples)))
 
 

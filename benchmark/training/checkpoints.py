@@ -1,5 +1,6 @@
 """The state of an unfinished training, in one file that is replaced whole."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -20,6 +21,8 @@ STILL_IMPROVING_POINTS = 0.5
 class History(Stored):
     curve: list[Checkpoint] = Field(default_factory=list)
     seconds: float = 0.0
+    manner: str = ""
+    """Whether the step was compiled and captured."""
 
     @property
     def step(self) -> int:
@@ -42,6 +45,8 @@ def snapshot(model: nn.Module) -> State:
 def save_tensors(path: Path, tensors: State, metadata: dict[str, str]) -> None:
     with publishing(path) as draft:
         save_file(tensors, draft, metadata)
+        with draft.open("rb+") as file:  # Hours of work should outlast a node that loses power.
+            os.fsync(file.fileno())
 
 
 def save_checkpoint(

@@ -2,35 +2,39 @@
 
 import os
 import platform
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from benchmark.console import say
 from benchmark.errors import UserError
 from benchmark.parallel import cores
+from benchmark.settings import Settings
 
+Network = TypeVar("Network", bound=nn.Module)
+Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_LOADERS = 8
+STEPS_WORTH_COMPILING = 5_000
 RECORDED_PACKAGES = (
-    "gncaf-bench",
-    "torch",
-    "timm",
-    "torch-geometric",
-    "numpy",
-    "pillow",
-    "tifffile",
-    "openslide-bin",
-    "shapely",
+    *("gncaf-bench", "torch", "timm", "torch-geometric", "monai", "numpy", "cykooz-resizer"),
+    *("pillow", "tifffile", "openslide-bin", "shapely"),
 )
 
 
 @dataclass(frozen=True)
 class Device:
+    """Plain float32 until `set_up` has chosen what suits the hardware and the recipe."""
+
     name: str
     threads: int
+    bfloat16: bool = False
+    compiles: bool = False
+    captures: bool = False
 
     @property
     def is_cuda(self) -> bool:
@@ -41,62 +45,108 @@ class Device:
         """Processes that assemble batches. A CPU's cores are better spent on the model."""
         return min(self.threads - 1, MAX_LOADERS) if self.is_cuda else 0
 
-    @property
-    def uses_bfloat16(self) -> bool:
-        return self.is_cuda and torch.cuda.get_device_capability(self.name)[0] >= 8
-
-    def set_up(self, deterministic: bool) -> None:
+    def set_up(self, settings: Settings) -> "Device":
         torch.set_num_threads(self.threads)
-        if self.is_cuda:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.cuda.set_device(torch.device(self.name).index or 0)
-            torch.use_deterministic_algorithms(deterministic)
-            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        if not self.is_cuda:
+            # Without these instructions, or on narrow layers, bfloat16 is the slower type.
+            has_bfloat16 = self.name == "cpu" and torch.cpu._is_avx512_bf16_supported()
+            return replace(self, bfloat16=settings.fast and has_bfloat16 and settings.thinning == 1)
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.cuda.set_device(torch.device(self.name).index or 0)
+        torch.use_deterministic_algorithms(settings.deterministic)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        generation, _ = torch.cuda.get_device_capability()
+        return replace(
+            self,
+            bfloat16=settings.fast and generation >= 8,
+            compiles=settings.fast and generation >= 7 and settings.steps >= STEPS_WORTH_COMPILING,
+            captures=settings.fast,
+        )
 
     def seed(self, value: int) -> None:
         # torch.manual_seed takes a millisecond to queue calls for accelerators that are not here.
-        if self.name == "cpu":
-            torch.default_generator.manual_seed(value)
-        else:
+        torch.default_generator.manual_seed(value)
+        if self.is_cuda:
+            torch.cuda.manual_seed(value)
+        elif self.name != "cpu":
             torch.manual_seed(value)
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(torch.device(self.name).type, torch.bfloat16, self.uses_bfloat16)
+        kind = "cuda" if self.is_cuda else "cpu"
+        # A cast that is cached on the host would be missing from a captured step.
+        return torch.autocast(kind, torch.bfloat16, self.bfloat16, cache_enabled=not self.captures)
+
+    def place(self, network: Network) -> Network:
+        return network.to(self.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def send(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         return {
             name: value.to(self.name, non_blocking=self.is_cuda) for name, value in batch.items()
         }
 
+    def compile(self, function: Function, trial: Callable[[Function], object]) -> Function:
+        """`function` compiled, if that is worthwhile here and `trial` can run it."""
+        if not self.compiles:
+            return function
+        options: Any = {"deterministic": torch.are_deterministic_algorithms_enabled()}
+        try:
+            compiled: Any = torch.compile(function, dynamic=False, options=options)
+            trial(compiled)
+        except Exception as error:
+            say(f"The model cannot be compiled, so it runs more slowly: {first_line(error)}")
+            return function
+        return compiled
+
     def describe(self) -> dict[str, str]:
         return {
             "device": torch.cuda.get_device_name(self.name) if self.is_cuda else self.name,
-            "precision": "bfloat16" if self.uses_bfloat16 else "float32",
+            "precision": "bfloat16" if self.bfloat16 else "float32",
             "processor": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "threads": str(self.threads),
             "system": platform.system(),
         }
 
 
-def choose_devices(asked: str | None, small_models: bool, jobs: int | None = None) -> list[Device]:
+def choose_devices(
+    asked: str | None, small_models: bool, jobs: int | None = None, gpus: str | None = None
+) -> list[Device]:
     """One device for each job that may run at a time."""
-    name = asked or ("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.empty(0, device=name)
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(
-            f"The device {name!r} cannot be used: {str(error).splitlines()[0]}"
-        ) from None
-    if name == "cpu" and small_models:
+    if gpus and (asked or jobs):
+        raise UserError("--gpus runs one job on each GPU. Leave out --device and --jobs.")
+    names = _gpus(gpus) if gpus else [_usable(asked)] * (jobs or 1)
+    if names[0] == "cpu" and small_models:
         # Threads do not help a small model, and with one each, results do not depend on `jobs`.
-        return [Device(name, threads=1)] * (jobs or min(cores(), MAX_LOADERS))
-    return [Device(name, max(cores() // (jobs or 1), 1))] * (jobs or 1)
+        return [Device("cpu", threads=1)] * (jobs or min(cores(), MAX_LOADERS))
+    return [Device(name, max(cores() // len(names), 1)) for name in names]
 
 
 def versions() -> dict[str, str]:
     installed = {
-        package.name.lower().replace("_", "-"): package.version
+        name: package.version
         for name in RECORDED_PACKAGES
         for package in metadata.distributions(name=name)
     }
     return {"python": platform.python_version(), **installed}
+
+
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def _usable(name: str | None) -> str:
+    if name is None:
+        apple = torch.backends.mps.is_available()
+        return "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
+    try:
+        torch.empty(0, device=name)
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"The device {name!r} cannot be used: {first_line(error)}") from None
+    return name
+
+
+def _gpus(asked: str) -> list[str]:
+    present = [str(index) for index in range(torch.cuda.device_count())]
+    chosen = present if asked.lower() == "all" else asked.replace(",", " ").split()
+    if not chosen or not set(chosen) <= set(present):
+        raise UserError(f"--gpus {asked}: the GPUs here are {', '.join(present) or 'none'}.")
+    return [f"cuda:{index}" for index in dict.fromkeys(chosen)]

@@ -1,61 +1,83 @@
-"""A trained model's counts on held-out slides, at the card's resolution."""
+"""A model's predictions for a set of patches, at the card's resolution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain, islice, pairwise
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from baselines.segmenter import Segmenter
+from baselines.segmenter import Batch, Segmenter
 from benchmark.errors import UserError
-from benchmark.scoring.metrics import SCOPES, Counts, Scope, confusion
-from benchmark.training.batches import SCORING_BATCH, PatchSet, ScoringBatches, load
+from benchmark.labels.outlines import Floats
+from benchmark.scoring.tally import Patch, Predictions, without_ignored
+from benchmark.training.batches import PatchSet, ScoringBatches, load
 from benchmark.training.device import Device
 
 Report = Callable[[float], None]
 """Takes the share of a job that is done."""
 
 
-@torch.inference_mode()
-def predict(model: Segmenter, batch: dict[str, Tensor], side: int, device: Device) -> Tensor:
-    """Each pixel's class, as (batch, side, side) bytes on the host."""
-    with device.autocast():
-        logits = model(device.send({name: batch[name] for name in model.inputs}))
-    if not logits.isfinite().all():
-        raise UserError("The model diverged: its output is not finite. Lower learning_rate.")
-    logits = logits.float().contiguous(memory_format=torch.channels_last)
-    if logits.shape[-1] != side:
-        logits = torch.nn.functional.interpolate(logits, side, mode="bilinear")
-    return logits.max(dim=1).indices.byte().cpu()
+class Output(NamedTuple):
+    logits: Tensor
+    classes: Tensor
+    is_finite: Tensor
 
 
-def count(
-    model: Segmenter, patches: PatchSet, device: Device, report: Report = lambda _: None
-) -> dict[str, dict[Scope, Counts]]:
-    """One confusion matrix for each slide and scope."""
-    model.eval()
-    card = patches.slides[0].slide.card
-    classes = len(card.classes)
-    totals = {
-        scope: np.zeros((len(patches.slides), classes, classes), np.int64) for scope in SCOPES
-    }
-    for scope in SCOPES:
-        totals[scope][:, :, 0] = [each.slide.survey.missed for each in patches.slides]
+class Predictor:
+    """Scoring, validation and `predict` all come through here."""
 
-    batches = ScoringBatches(patches)
-    for number, batch in enumerate(load(batches, range(len(batches)), device)):
-        predicted = predict(model, batch, card.patch_size, device).numpy()
-        indices = range(number * SCORING_BATCH, len(patches))
-        for index, truth, prediction in zip(
-            indices, batch["mask"].numpy(), predicted, strict=False
-        ):
-            matrix = confusion(truth, prediction, classes)
-            totals["tissue"][patches.slide_of[index]] += matrix
-            if patches.foreground[index]:
-                totals["annotated"][patches.slide_of[index]] += matrix
-        report((number + 1) / len(batches))
-    patches.close()
-    return {
-        each.slide.entry.id: {scope: totals[scope][index] for scope in SCOPES}
-        for index, each in enumerate(patches.slides)
-    }
+    def __init__(self, model: Segmenter, device: Device) -> None:
+        self._model, self._device = model, device
+        self._forward: Callable[[Batch], Tensor] | None = None
+
+    def slides(
+        self, patches: PatchSet, report: Report = lambda _: None, packed: bool = False
+    ) -> Predictions:
+        """Each slide's patches must be read to their end before the next slide is taken."""
+        with closing(patches):
+            stream = self._patches(patches, ScoringBatches(patches, packed), report)
+            for each in patches.slides:
+                yield each.slide, islice(stream, len(each))
+
+    @torch.no_grad()
+    def start(self, batch: dict[str, Tensor], side: int) -> Output:
+        """Set the device working on one batch, without waiting for it."""
+        inputs = self._device.send({name: batch[name] for name in self._model.inputs})
+        if self._model.training:
+            self._model.eval()
+        with self._device.autocast():
+            if self._forward is None:
+                self._forward = self._device.compile(self._model.forward, lambda run: run(inputs))
+            logits = self._forward(inputs).float().contiguous(memory_format=torch.channels_last)
+        is_finite = logits.sum().isfinite()
+        if logits.shape[-1] != side:
+            logits = torch.nn.functional.interpolate(logits, side, mode="bilinear")
+        return Output(logits, logits.max(dim=1).indices.byte(), is_finite)
+
+    def _patches(
+        self, patches: PatchSet, batches: ScoringBatches, report: Report
+    ) -> Iterator[Patch]:
+        side, ahead = patches.slides[0].slide.card.patch_size, None
+        loaded = chain(load(batches, range(len(batches)), self._device), [None])
+        for number, (batch, following) in enumerate(pairwise(loaded)):
+            assert batch
+            output = ahead or self.start(batch, side)
+            if not output.is_finite:
+                raise UserError(
+                    "The model diverged: its output is not finite. Lower learning_rate."
+                )
+            classes, truths = output.classes.cpu().numpy(), batch["mask"].numpy()
+            # The device works on the next batch while the caller counts this one.
+            ahead = self.start(following, side) if following else None
+            report((number + 1) / len(batches))
+            for place, index in enumerate(batches.indices[number]):
+                prediction = without_ignored(classes[place], truths[place])
+                confidence = partial(_confidence, output.logits, place)
+                yield Patch(patches.box(index), truths[place], prediction, confidence)
+
+
+def _confidence(logits: Tensor, place: int) -> Floats:
+    return logits[place].contiguous().softmax(0).amax(0).cpu().numpy()

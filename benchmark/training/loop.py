@@ -4,13 +4,13 @@ import math
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from baselines.segmenter import Segmenter
 from benchmark.errors import UserError
 from benchmark.scoring.metrics import mean_scores
 from benchmark.scoring.results import Checkpoint
+from benchmark.scoring.tally import pooled_annotated
 from benchmark.settings import Settings
 from benchmark.training.batches import PatchSet, TrainingBatches, load
 from benchmark.training.checkpoints import (
@@ -21,7 +21,8 @@ from benchmark.training.checkpoints import (
     snapshot,
 )
 from benchmark.training.device import Device
-from benchmark.training.inference import Report, count
+from benchmark.training.inference import Predictor, Report
+from benchmark.training.step import Step
 
 WARM_UP_SHARE = 0.05
 STANDARDISING_BATCHES = 32
@@ -38,17 +39,18 @@ def train(
     report: Report,
 ) -> History:
     """Train, or resume from `checkpoint`, and leave `model` with its best validated weights."""
-    betas = settings.adam_beta1, settings.adam_beta2
-    optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate, betas, fused=True)
+    take_step, predictor = Step(model, settings, device), Predictor(model, device)
     batches = TrainingBatches(training, settings, seed)
     best: State = {}
     history = History()
     if checkpoint.exists():
-        best, history = restore_checkpoint(checkpoint, model, optimiser)
+        best, history = restore_checkpoint(checkpoint, model, take_step.optimiser)
     elif settings.standardise_features and model.features:
         model.features.standardise(
             device.send(batches[step]) for step in range(STANDARDISING_BATCHES)
         )
+    take_step.accelerate(batches[0], batches[1])
+    history.manner = ", ".join(take_step.manner)
 
     for stop in validation_steps(settings):
         if not (steps := range(history.step, stop)):
@@ -56,27 +58,20 @@ def train(
         started, total_loss = time.monotonic(), torch.zeros((), device=device.name)
         model.train()
         for step, batch in zip(steps, load(batches, steps, device), strict=True):
-            device.seed(seed << 32 | step + 1)  # So a resumed run needs no saved generator.
-            optimiser.param_groups[0]["lr"] = learning_rate(settings, step)
-            with device.autocast():
-                loss = model.loss(device.send(batch))
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            total_loss += loss.detach()
+            # With a seed for each step, a resumed run needs no saved generator.
+            total_loss += take_step(batch, learning_rate(settings, step), seed << 32 | step + 1)
             report((step + 1) / settings.steps)
         if not total_loss.isfinite():
             raise UserError(
                 f"The loss diverged between steps {steps.start} and {stop}. Lower learning_rate."
             )
 
-        counts = [slide["annotated"] for slide in count(model, validation, device).values()]
-        mf1 = mean_scores(np.sum(counts, axis=0))["mF1"]
+        mf1 = mean_scores(pooled_annotated(predictor.slides(validation, packed=True)))["mF1"]
         history.curve.append(Checkpoint(step=stop, loss=total_loss.item() / len(steps), mf1=mf1))
         history.seconds += time.monotonic() - started
         if history.best.step == stop:
             best = snapshot(model)
-        save_checkpoint(checkpoint, model, optimiser, best, history)
+        save_checkpoint(checkpoint, model, take_step.optimiser, best, history)
     model.load_state_dict(best)
     return history
 

@@ -68,12 +68,14 @@ class FeatureSource:
     def saw_tcga(self) -> bool | None:
         return self.encoder.pretrained_on_tcga if self.encoder else None
 
-    def build(self) -> PatchEncoder:
+    def build(self, pretrained: bool = True) -> PatchEncoder:
         if not (self.encoder and self.weights):
             raise UserError(
                 f"This model runs the encoder itself, and {self.name} is only features. "
                 "Name one with --encoder."
             )
+        if not pretrained:
+            return self.encoder.build(self.size)
         return self.encoder.load(self.weights.path, self.size)
 
 

@@ -11,6 +11,7 @@ from gncaf.weights import HubWeights, WeightsError
 
 PYTORCH_FILE = ("pytorch_model.bin",)
 EITHER_FILE = ("model.safetensors", *PYTORCH_FILE)
+CONFIG_FILES = NETWORK_CONFIG, PIXELS_CONFIG = "config.json", "preprocessor_config.json"
 PHIKON_V2 = {
     "model_type": "dinov2",
     "hidden_size": 1024,
@@ -92,7 +93,7 @@ def _from_repository(repository: str) -> Encoder:
     def read(file: str) -> dict[str, Any]:
         return json.loads(HubWeights(repository, (file,)).fetch().read_bytes())
 
-    config, weights = read("config.json"), HubWeights(repository, EITHER_FILE)
+    config, weights = read(NETWORK_CONFIG), HubWeights(repository, EITHER_FILE)
     if "model_type" not in config:
         options = config.get("model_args", {}) | {
             key: config[key] for key in ("global_pool",) if key in config
@@ -100,7 +101,7 @@ def _from_repository(repository: str) -> Encoder:
         return _timm_encoder(
             config["architecture"], config.get("pretrained_cfg", config), options, weights
         )
-    pixels = read("preprocessor_config.json")
+    pixels = read(PIXELS_CONFIG)
     size = pixels.get("crop_size") or pixels["size"]
     return Encoder(
         partial(TransformersNetwork, config),

@@ -17,7 +17,7 @@ from benchmark.datasets.demo.section import TLS_CORES, Cores, Section, Style, dr
 from benchmark.datasets.demo.textures import MPP, Kind
 from benchmark.datasets.survey import DRAWN_MARK
 from benchmark.parallel import for_each
-from benchmark.storage import key, publish_text, publishing
+from benchmark.storage import key, lock, publish_text, publishing
 
 VERSION = 1
 STAGES = ("background", "e-TLS", "pel-TLS", "sel-TLS")
@@ -40,16 +40,17 @@ def draw_cohort(stands_for: str, folder: Path, slides: int | None = None) -> Car
     cohort = DEMO_COHORTS[stands_for]
     name = cohort.name if slides is None else f"{cohort.name}-{slides}"
     root = folder / f"{name}-v{VERSION}"
-    if not (root / CARD_FILE).exists():
-        draw = partial(_draw_slide, cohort, root)
-        lines = for_each(f"Drawing {name}", draw, range(slides or cohort.slides))
-        if any(lines):
-            publish_text(root / "manifest.csv", "\n".join(["slide,patient", *map(str, lines), ""]))
-        publish_text(
-            root / CARD_FILE,
-            f'# {DRAWN_MARK}.\nextends = "{stands_for}"\nname = "{name}"\nsplit = false\n'
-            f'title = "{cohort.title}"\nmpp = {MPP}\npatch_size = {PATCH_UM / MPP:.0f}\n',
-        )
+    with lock(root):
+        if not (root / CARD_FILE).exists():
+            draw = partial(_draw_slide, cohort, root)
+            if any(lines := for_each(f"Drawing {name}", draw, range(slides or cohort.slides))):
+                manifest = "\n".join(["slide,patient", *map(str, lines), ""])
+                publish_text(root / "manifest.csv", manifest)
+            publish_text(
+                root / CARD_FILE,
+                f'# {DRAWN_MARK}.\nextends = "{stands_for}"\nname = "{name}"\nsplit = false\n'
+                f'title = "{cohort.title}"\nmpp = {MPP}\npatch_size = {PATCH_UM / MPP:.0f}\n',
+            )
     return read_card(root / CARD_FILE)
 
 

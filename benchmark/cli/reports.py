@@ -1,0 +1,130 @@
+"""`report`, `status` and `score`, which need no torch."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from benchmark.cli import options as flags
+
+if TYPE_CHECKING:
+    from benchmark.reporting.outcome import Outcome
+
+Suites = Annotated[str, Option("--suite", metavar="A,B", help="One suite or several.")]
+StoredScale = Annotated[
+    flags.ScaleChoice | None, Option("--scale", show_default="the one run last")
+]
+
+
+def report(
+    suite: Suites = "table1",
+    scale: StoredScale = None,
+    validate_only: flags.ValidateOnly = False,
+    authors_labels: flags.AuthorsLabels = None,
+    workdir: flags.Workdir = flags.WORKDIR,
+    as_json: flags.Json = False,
+) -> None:
+    """Render a report again, from stored results alone."""
+    from benchmark.cli import output
+    from benchmark.reporting.outcome import check_declared
+    from benchmark.reporting.report import write_report
+    from benchmark.workspace import Workspace
+
+    name, title, outcomes = _stored(suite, workdir, scale, validate_only)
+    columns = [column for outcome in outcomes for column in outcome.columns]
+    check_declared(
+        flags.names(authors_labels), [n for c in columns for n in (c.name, c.stands_for)]
+    )
+    for outcome in outcomes:
+        outcome.authors_labels += flags.names(authors_labels)
+    if not as_json:
+        output.show_tables(outcomes)
+    output.conclude(outcomes, write_report(name, title, outcomes, Workspace.at(workdir)), as_json)
+
+
+def status(
+    suite: Suites = "table1",
+    scale: StoredScale = None,
+    validate_only: flags.ValidateOnly = False,
+    workdir: flags.Workdir = flags.WORKDIR,
+    as_json: flags.Json = False,
+) -> None:
+    """Show which runs are done, running, queued or failed. Exits 1 if any has failed."""
+    from benchmark.suites.status import statuses
+
+    found = statuses(_stored(suite, workdir, scale, validate_only)[2])
+    totals = Counter(each.state for each in found)
+    if as_json:
+        flags.print_json({"runs": [each._asdict() for each in found], "totals": totals})
+    else:
+        flags.print_columns(
+            [[s.state, s.label, s.dataset, f"seed {s.seed}", s.detail] for s in found]
+        )
+        print(", ".join(f"{count} {state}" for state, count in totals.items()) + ".")
+    if totals["failed"]:
+        raise Exit(1)
+
+
+def score(
+    data: flags.OneData,
+    predictions: Annotated[
+        Path, Option(help="A folder of label images or outlines, named by slide.")
+    ],
+    name: Annotated[
+        str | None, Option(help="The model's name.", show_default="the folder's")
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="Tells several trainings of one model apart.")] = 0,
+    saw_tcga: Annotated[
+        bool | None,
+        Option(
+            "--saw-tcga/--no-saw-tcga",
+            help="Whether it was pretrained on TCGA.",
+            show_default="unknown",
+        ),
+    ] = None,
+    scale: Annotated[
+        flags.ScaleChoice, Option(help="The scale to be ranked with.")
+    ] = flags.ScaleChoice.paper,
+    splits: flags.Splits = None,
+    validate_only: flags.ValidateOnly = False,
+    workdir: flags.Workdir = flags.WORKDIR,
+    cache: flags.Cache = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Score the predictions that any other program made for a cohort's test slides."""
+    from benchmark.cli import output
+    from benchmark.datasets.request import find_cards, load_sound_cohorts
+    from benchmark.scoring.external import Outsider, score_predictions
+    from benchmark.workspace import Workspace
+
+    workspace = Workspace.at(workdir, cache)
+    [cohort] = load_sound_cohorts(find_cards([data]), splits or [], workspace)
+    model = Outsider(
+        name or predictions.resolve().name, seed, "demo" if scale == "demo" else "paper", saw_tcga
+    )
+    scored = score_predictions(
+        cohort, "validation" if validate_only else "test", predictions, model, workspace
+    )
+    title = f"{model.name} on {cohort.card.title}"
+    output.report_scored(
+        f"score-{cohort.card.name}-{model.name}", title, [scored], workspace, as_json
+    )
+
+
+def _stored(
+    suites: str, workdir: Path, scale: str | None, validate_only: bool
+) -> tuple[str, str, list["Outcome"]]:
+    from benchmark.reporting.outcome import latest_outcomes
+    from benchmark.suites.suite import find_suite
+    from benchmark.workspace import Workspace
+
+    found = [find_suite(each.strip()) for each in suites.split(",")]
+    tables = list(dict.fromkeys(table.name for each in found for table in each.parts))
+    outcomes = latest_outcomes(
+        tables, Workspace.at(workdir), scale, "validation" if validate_only else None
+    )
+    title = (
+        found[0].title if len(found) == 1 else f"Suites {', '.join(each.name for each in found)}"
+    )
+    return "+".join(each.name for each in found), title, outcomes

@@ -1,0 +1,76 @@
+"""`predict` and `evaluate`: using a trained run."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from benchmark.cli import options as flags
+
+
+def predict(
+    run: Annotated[Path, Argument(help="A run's folder.")],
+    slides: Annotated[list[Path], Argument(help="Slides, or folders of them.")],
+    out: Annotated[Path, Option(help="The folder to write to.")],
+    mpp: Annotated[float | None, Option(help="µm/px of the slides that state none.")] = None,
+    min_area: Annotated[
+        float | None, Option(min=0, help="The smallest object, in µm².", show_default="2000")
+    ] = None,
+    device: flags.DeviceName = None,
+    plugins: flags.Plugins = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Segment new slides: masks, QuPath outlines, tables and overlays. Exits 1 if any fails."""
+    from benchmark import prediction
+    from benchmark.console import say
+    from benchmark.scoring.metrics import MIN_OBJECT_UM2
+
+    least = MIN_OBJECT_UM2 if min_area is None else min_area
+    with flags.keeping_stdout_clean():
+        done = prediction.predict(
+            run, slides, out, mpp=mpp, min_area=least, device=device, plugins=plugins or ()
+        )
+    if as_json:
+        failures = [{"slide": path, "message": message} for path, message in done.failures.items()]
+        flags.print_json({"table": done.table, "slides": done.slides, "failures": failures})
+    elif done.slides:
+        names = [
+            name
+            for name in done.slides[0]
+            if name.endswith(("_count", "_patches_mm2")) or name == "slide"
+        ]
+        flags.print_columns([names, *([str(row[name]) for name in names] for row in done.slides)])
+        say(f"Wrote {done.table}, and each slide's files beside it.")
+    if done.failures:
+        raise Exit(1)
+
+
+def evaluate(
+    runs: Annotated[list[Path], Argument(help="Runs' folders. Seeds of a model share a row.")],
+    data: flags.OneData,
+    test_only: Annotated[
+        bool, Option("--test-only", help="Score the cohort's test part, not all its slides.")
+    ] = False,
+    splits: flags.Splits = None,
+    device: flags.DeviceName = None,
+    plugins: flags.Plugins = None,
+    workdir: flags.Workdir = flags.WORKDIR,
+    cache: flags.Cache = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Score trained runs on another cohort with the same classes."""
+    from benchmark.cli import output
+    from benchmark.datasets.card import find_card
+    from benchmark.prediction import evaluation
+    from benchmark.training.trained import load_record
+    from benchmark.workspace import Workspace
+
+    workspace, card = Workspace.at(workdir, cache), find_card(data)
+    sources = {each.cohort.name: each.cohort.title for each in map(load_record, runs)}
+    with flags.keeping_stdout_clean():
+        cohort = evaluation.held_out_cohort(card, test_only, splits or [], workspace)
+        scored = evaluation.evaluate(runs, cohort, workspace, device, plugins or ())
+    title = (
+        f"External validation: trained on {' or '.join(sources.values())}, tested on {card.title}"
+    )
+    output.report_scored(f"{'+'.join(sources)}-on-{card.name}", title, scored, workspace, as_json)

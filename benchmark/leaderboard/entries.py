@@ -1,0 +1,140 @@
+"""An entry: one model's counts on one cohort, with their provenance, and the checks on them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from benchmark.errors import UserError, some
+from benchmark.scoring.metrics import mean_scores
+from benchmark.scoring.names import METRICS, SCOPES, Metric, Scope
+from benchmark.scoring.results import CohortRecord, Result, Stored, WeightsRecord, demo_notice
+from benchmark.settings import ScaleName
+
+DECIMALS = 4
+Matrix = list[list[Annotated[int, Field(ge=0, lt=2**48, strict=True)]]]
+
+
+class Seed(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    seed: int
+    key: str
+    hours: float | None
+    hardware: dict[str, str]
+    versions: dict[str, str]
+    counts: dict[str, dict[Scope, Matrix]]
+    """By slide."""
+
+
+class Entry(Stored):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    name: str = Field(min_length=1, max_length=120)
+    link: str | None = Field(None, pattern=r"^https?://[^\s<>\"]+$")
+    notice: str | None
+    scale: ScaleName
+    cohort: str
+    """The digest of its board's cohort file."""
+    split_hash: str
+    trained_on: str | None
+    """Given for external validation."""
+    trained_on_drawn: bool
+    model: str
+    settings: dict[str, Any]
+    """Empty for the predictions of another program."""
+    encoder: str | None
+    saw_tcga: bool | None
+    weights: dict[str, WeightsRecord]
+    parameters: int | None
+    scores: dict[Scope, dict[Metric, float]]
+    seeds: list[Seed] = Field(min_length=1, max_length=100)
+
+
+def make_entry(results: Sequence[Result], name: str | None, link: str | None) -> Entry:
+    """From the seeds of one model, recipe and cohort."""
+    first, run = results[0], results[0].run
+    seeds = [
+        Seed(
+            **each.run.model_dump(include={"seed", "key", "hardware", "versions"}),
+            hours=each.run.seconds and round(each.run.seconds / 3600, DECIMALS),
+            counts=each.counts,
+        )
+        for each in sorted(results, key=lambda result: result.run.seed)
+    ]
+    if len({each.seed for each in seeds}) < len(seeds):
+        raise UserError(f"Two results of {run.title} have one seed. Give each its own, or add one.")
+    return Entry(
+        **run.model_dump(
+            include={"scale", "model", "settings", "encoder", "saw_tcga", "weights", "parameters"}
+        ),
+        name=name or run.title,
+        link=link,
+        notice=first.notice,
+        cohort=first.cohort.digest,
+        split_hash=first.cohort.split_hash,
+        trained_on=run.cohort.title if first.tested_on else None,
+        trained_on_drawn=run.cohort.drawn,
+        scores=recomputed(seeds),
+        seeds=seeds,
+    )
+
+
+def recomputed(seeds: Sequence[Seed]) -> dict[Scope, dict[Metric, float]]:
+    scores: dict[Scope, dict[Metric, float]] = {}
+    for scope in SCOPES:
+        pooled = [
+            np.sum([slide[scope] for slide in each.counts.values()], axis=0) for each in seeds
+        ]
+        by_seed = [mean_scores(counts) for counts in pooled]
+        scores[scope] = {
+            m: round(float(np.mean([each[m] for each in by_seed])), DECIMALS) for m in METRICS
+        }
+    return scores
+
+
+def faults(entry: Entry, cohort: CohortRecord) -> Iterator[str]:
+    """Every way in which the entry disagrees with itself or with the cohort file."""
+    if entry.split_hash != cohort.split_hash:
+        yield f"It has a foreign split: {entry.split_hash}, not the board's {cohort.split_hash}."
+        return
+    if entry.cohort != cohort.digest:
+        yield "It was scored on other slides, labels or patches than the board's cohort file has."
+        return
+    if bool(entry.notice) != bool(demo_notice(cohort.drawn or entry.trained_on_drawn, entry.scale)):
+        yield "Its demo notice does not agree with its scale and cohort."
+    if len({each.seed for each in entry.seeds}) < len(entry.seeds):
+        yield "It lists a seed twice."
+    miscounted = [
+        f"Seed {each.seed}: {fault}"
+        for each in entry.seeds
+        for fault in _count_faults(each, cohort)
+    ]
+    yield from miscounted
+    if not miscounted:
+        for scope, scores in recomputed(entry.seeds).items():
+            for metric, score in scores.items():
+                stated = entry.scores.get(scope, {}).get(metric)
+                if stated is None or not abs(stated - score) <= 2 * 10**-DECIMALS:
+                    yield f"Its {scope} {metric} is given as {stated}, and its counts give {score}."
+
+
+def _count_faults(seed: Seed, cohort: CohortRecord) -> Iterator[str]:
+    slides, classes = cohort.part("test"), len(cohort.classes)
+    if missing := sorted(slides.keys() - seed.counts.keys()):
+        yield f"test slides are missing: {some(missing)}."
+    if strange := sorted(seed.counts.keys() - slides.keys()):
+        yield f"it counts slides that are not test slides: {some(strange)}."
+    for name in sorted(slides.keys() & seed.counts.keys()):
+        counts = seed.counts[name]
+        if any(
+            [len(row) for row in counts.get(scope, [])] != [classes] * classes for scope in SCOPES
+        ):
+            yield f"{name} needs a matrix of {classes} × {classes} for each scope."
+            continue
+        annotated, tissue = (np.array(counts[scope]) for scope in SCOPES)
+        if {scope: [sum(row) for row in counts[scope]] for scope in SCOPES} != slides[name].truth:
+            yield f"the counts of {name} do not add up to its labelled pixels."
+        elif (annotated[1:] != tissue[1:]).any() or (annotated > tissue).any():
+            yield f"the two scopes of {name} cannot come from one prediction."

@@ -1,0 +1,169 @@
+"""A slide's objects as QuPath, a spreadsheet and the eye want them."""
+
+import json
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+from shapely.geometry import mapping
+
+from benchmark.datasets.survey import SurveyedSlide
+from benchmark.labels.legend import spelling
+from benchmark.palette import class_colours
+from benchmark.prediction.outlines import Found
+from benchmark.slides.slide import Slide
+from benchmark.storage import publish_text, publishing
+from benchmark.text import csv_text
+
+OVERLAY_SIDE, LEAST_OVERLAY_SIDE = 2000, 800
+FILL_OPACITY = 90
+LINE_HEIGHT = 22
+UM2_PER_MM2 = 1e6
+MATURE = "seltls"
+
+
+@dataclass(frozen=True)
+class Findings:
+    slide: SurveyedSlide
+    objects: Sequence[Found]
+    provenance: str
+    """The model, and any notice that it is a demo."""
+
+    @property
+    def downsample(self) -> float:
+        return self.slide.survey.step / self.slide.card.patch_size
+
+    def summary(self) -> dict[str, Any]:
+        """The slide's row in the table of all slides."""
+        survey, classes = self.slide.survey, self.slide.card.classes
+        to_mm2 = self.slide.pixel_um2 / UM2_PER_MM2
+        tissue = sum(survey.pixels) * to_mm2
+        row: dict[str, Any] = {"slide": self.slide.entry.id, "tissue_patches_mm2": round(tissue, 4)}
+        for value, name in [(None, "all"), *list(enumerate(classes))[1:]]:
+            areas = [int(each.pixels.sum()) for each in self.objects if value in (None, each.stage)]
+            row[f"{name}_count"] = len(areas)
+            row[f"{name}_area_mm2"] = round(sum(areas) * to_mm2, 6)
+            row[f"{name}_per_mm2_of_tissue"] = round(len(areas) / tissue, 6) if tissue else None
+        for name in classes:
+            if spelling(name) == MATURE:
+                row["has_mature_tls"] = row[f"{name}_count"] > 0
+        return row
+
+    def write_table(self, path: Path) -> None:
+        classes, rows = self.slide.card.classes, []
+        for number, each in enumerate(self.objects, 1):
+            centre = shapely.get_coordinates(each.outline.centroid)[0] * self.downsample
+            area, confidence, *by_class = self._measurements(each).values()
+            rows.append(
+                [
+                    self.slide.entry.id,
+                    number,
+                    classes[each.stage],
+                    area,
+                    *centre.round(1),
+                    confidence,
+                    *by_class,
+                    self.provenance,
+                ]
+            )
+        headings = [
+            "slide",
+            "object",
+            "stage",
+            "area_um2",
+            "centroid_x_level0_px",
+            "centroid_y_level0_px",
+            "confidence",
+        ]
+        publish_text(
+            path, csv_text([[*headings, *(f"{name}_um2" for name in classes[1:]), "model"], *rows])
+        )
+
+    def write_geojson(self, path: Path) -> None:
+        """In level-0 pixels from the scan's bounds, as QuPath counts them."""
+        classes, origin = self.slide.card.classes, self.slide.survey.frame.scan_origin
+        colours = class_colours(classes)
+        features = [
+            {
+                "type": "Feature",
+                "geometry": mapping(
+                    shapely.transform(
+                        each.outline, lambda xy: (xy * self.downsample - origin).round(3)
+                    )
+                ),
+                "properties": {
+                    "objectType": "annotation",
+                    "name": f"Object {number}",
+                    "classification": {
+                        "name": classes[each.stage],
+                        "color": ImageColor.getrgb(colours[classes[each.stage]]),
+                    },
+                    "measurements": self._measurements(each),
+                    "metadata": {"model": self.provenance},
+                },
+            }
+            for number, each in enumerate(self.objects, 1)
+        ]
+        collection = {"type": "FeatureCollection", "features": features}
+        publish_text(path, json.dumps(collection, allow_nan=False, separators=(",", ":")))
+
+    def write_overlay(self, path: Path) -> None:
+        longest, classes = max(self.slide.survey.frame[:2]), self.slide.card.classes
+        reduction = longest / min(max(longest, LEAST_OVERLAY_SIDE), OVERLAY_SIDE)
+        with Slide(self.slide.entry.path) as slide:
+            picture = Image.fromarray(slide.thumbnail(reduction)).convert("RGBA")
+        colours = {name: ImageColor.getrgb(each) for name, each in class_colours(classes).items()}
+        layer = Image.new("RGBA", picture.size)
+        pen = ImageDraw.Draw(layer)
+        for each in self.objects:  # The largest come first, so a hole erases no other object.
+            colour = colours[classes[each.stage]]
+            for polygon in shapely.get_parts(each.outline):
+                for hole, ring in enumerate(shapely.get_rings(polygon)):
+                    points = (
+                        (shapely.get_coordinates(ring) * self.downsample / reduction)
+                        .ravel()
+                        .tolist()
+                    )
+                    pen.polygon(points, (*colour, 0 if hole else FILL_OPACITY))
+                    pen.line(points, colour, 2)
+        picture.alpha_composite(layer)
+        with publishing(path) as draft:
+            self._captioned(picture, colours, reduction * self.slide.survey.mpp).save(
+                draft, quality=90
+            )
+
+    def _captioned(self, picture: Image.Image, colours: dict[str, Any], mpp: float) -> Image.Image:
+        width, row = max(picture.width, LEAST_OVERLAY_SIDE), self.summary()
+        words = textwrap.wrap(f"{self.slide.entry.id}: {self.provenance}", width // 9)
+        sheet = Image.new(
+            "RGB", (width, picture.height + LINE_HEIGHT * (len(words) + len(colours) + 2)), "white"
+        )
+        sheet.paste(picture)
+        pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
+        bar_mm = 10.0 ** np.floor(np.log10(picture.width * mpp / 3000))
+        keys = [("black", bar_mm * 1000 / mpp, f"{bar_mm:g} mm")]
+        keys += [
+            (colour, 24, f"{name}: {row[f'{name}_count']}") for name, colour in colours.items()
+        ]
+        for number, (colour, length, text) in enumerate(
+            [*keys, *((None, -8, each) for each in words)]
+        ):
+            y = picture.height + LINE_HEIGHT * (number + 1)
+            if colour:
+                pen.line((10, y, 10 + length, y), colour, 8)
+            pen.text((18 + length, y), text, "black", font, "lm")
+        return sheet
+
+    def _measurements(self, found: Found) -> dict[str, float]:
+        areas = (found.pixels * self.slide.pixel_um2).tolist()
+        by_class = zip(self.slide.card.classes[1:], areas[1:], strict=True)
+        return {
+            "Area µm^2": round(sum(areas), 1),
+            "Confidence": round(float(found.confidence), 4),
+            **{f"{name} µm^2": round(area, 1) for name, area in by_class},
+        }

@@ -1,0 +1,161 @@
+"""Intervals, ranks and paired tests for the rows of one table."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+from benchmark.reporting.document import Table, line
+from benchmark.reporting.methods import scope_caption
+from benchmark.reporting.outcome import Column, Outcome, RowOutcome
+from benchmark.scoring.names import SCOPES, Scope
+from benchmark.scoring.statistics import (
+    FEW_PATIENTS,
+    PERMUTATIONS,
+    RESAMPLES,
+    Interval,
+    Sample,
+    holm,
+    paired_interval,
+    permutation_test,
+    rank_intervals,
+)
+from benchmark.settings import changed_settings
+
+
+class Pair(NamedTuple):
+    column: Column
+    row: RowOutcome
+    against: RowOutcome
+    interval: Interval
+    p: float
+
+
+class Analysis:
+    """One table's samples, each resampled once for all that is made of it."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self._samples: dict[tuple[int, str, Scope], Sample] = {}
+
+    def rows(self, column: Column) -> list[RowOutcome]:
+        return [row for row in self.outcome.rows if row.results(column.name)]
+
+    def sample(self, row: RowOutcome, column: Column, scope: Scope) -> Sample:
+        if (place := (id(row), column.name, scope)) not in self._samples:
+            results = row.results(column.name)
+            counts = [result.counts for result in results]
+            self._samples[place] = Sample.by_patient(counts, results[0].cohort, scope)
+        return self._samples[place]
+
+    def reference(self, model: str, column: Column) -> RowOutcome | None:
+        """The last of this model's rows that are nearest to the default recipe."""
+
+        def changes(row: RowOutcome) -> int:
+            run = row.results(column.name)[0].run
+            return len(changed_settings(run.settings, run.scale))
+
+        rows = [row for row in self.rows(column) if row.model == model]
+        return min(reversed(rows), key=changes, default=None)
+
+    @cached_property
+    def pairs(self) -> dict[Scope, list[Pair]]:
+        """With p-values corrected within each scope."""
+        pairs: dict[Scope, list[Pair]] = {}
+        for scope in SCOPES:
+            found = []
+            for column in self.outcome.scored_columns:
+                for row in self.rows(column):
+                    if (other := self._comparator(row, column)) is not row:
+                        first, second = (self.sample(each, column, scope) for each in (row, other))
+                        p = (
+                            permutation_test(first, second)
+                            if first.seeds == second.seeds
+                            else math.nan
+                        )
+                        found.append(Pair(column, row, other, paired_interval(first, second), p))
+            adjusted = holm([pair.p for pair in found])
+            pairs[scope] = [pair._replace(p=p) for pair, p in zip(found, adjusted, strict=True)]
+        return pairs
+
+    def interval_table(self, column: Column) -> Table:
+        rows, cells = self.rows(column), []
+        for scope in SCOPES:
+            samples = [self.sample(row, column, scope) for row in rows]
+            cells.append(
+                [
+                    [
+                        *(shown(sample.interval(metric)) for metric in ("mF1", "mIoU")),
+                        f"{sample.by_seed.std(ddof=1):.2f}" if sample.seeds > 1 else "–",
+                        shown_ranks(*ranks),
+                    ]
+                    for sample, ranks in zip(samples, rank_intervals(samples), strict=True)
+                ]
+            )
+        return Table(
+            f"{self.outcome.suite}-{column.name}-intervals",
+            f"Uncertainty: {column.title}",
+            [(scope, ["mF1", "mIoU", "seed SD", "rank"]) for scope in SCOPES],
+            [
+                line(row.label, *first, *second)
+                for row, first, second in zip(rows, *cells, strict=True)
+            ],
+            caption=(
+                f"{scope_caption(self.outcome, None, column)} 95% intervals from {RESAMPLES:,} "
+                f"resamples of {patients_remark(samples[0].patients)}. "
+                "Rank and the standard deviation over seeds are of mF1."
+            ),
+        )
+
+    def pair_table(self) -> Table:
+        return Table(
+            f"{self.outcome.suite}-pairs",
+            "Paired differences in mF1",
+            [("", ["cohort"]), *((scope, ["points", "p"]) for scope in SCOPES)],
+            [
+                line(
+                    f"{pairs[0].row.label} vs {pairs[0].against.label}",
+                    pairs[0].column.title,
+                    *(
+                        cell
+                        for pair in pairs
+                        for cell in (shown(pair.interval, "+"), shown_p(pair.p))
+                    ),
+                )
+                for pairs in zip(*self.pairs.values(), strict=True)
+            ],
+            corner="Comparison",
+            caption=(
+                f"{scope_caption(self.outcome, None)} Each row is set against its backbone, else "
+                "its model's default form, else the first row. Intervals (95%) and p-values "
+                f"({PERMUTATIONS:,} permutations, with Holm's correction within a scope) count "
+                "variation over patients, not seeds."
+            ),
+        )
+
+    def _comparator(self, row: RowOutcome, column: Column) -> RowOutcome:
+        if row.backbone is not None and (plain := self.outcome.rows[row.backbone]).results(
+            column.name
+        ):
+            return plain
+        if (default := self.reference(row.model, column)) and default is not row:
+            return default
+        first = self.rows(column)[0]
+        return row if first.model == row.model else first
+
+
+def shown(interval: Interval, sign: str = "") -> str:
+    value, low, high = (f"{each:{sign}.2f}" for each in interval)
+    return value if math.isnan(interval.low) else f"{value} ({low} to {high})"
+
+
+def shown_p(p: float) -> str:
+    return "–" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def shown_ranks(low: int, high: int) -> str:
+    return str(low) if low == high else f"{low} to {high}"
+
+
+def patients_remark(patients: int) -> str:
+    few = ", who are too few for an interval to mean much" if patients < FEW_PATIENTS else ""
+    return f"{patients} patient{'s' * (patients != 1)}{few}"

@@ -1,0 +1,76 @@
+"""A report's content, free of any format. Every string in it is plain text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+
+class Cell(NamedTuple):
+    value: float | str
+    best: bool = False
+    arrow: bool = False
+
+    def __str__(self) -> str:
+        return self.value if isinstance(self.value, str) else f"{self.value:.2f}"
+
+
+class Line(NamedTuple):
+    label: str
+    cells: Sequence[Cell]
+
+
+def line(label: str, *values: float | str) -> Line:
+    return Line(label, [Cell(value) for value in values])
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """Of its CSV file."""
+    title: str
+    groups: list[tuple[str, list[str]]]
+    """Each group's title, and the headings of its columns."""
+    body: list[Line]
+    footer: list[Line] = field(default_factory=list)
+    corner: str = "Method"
+    caption: str = ""
+    is_text: bool = False
+    """Its cells are words, and not numbers to be aligned."""
+
+    @property
+    def headings(self) -> list[str]:
+        return [f"{group} {each}".strip() for group, headings in self.groups for each in headings]
+
+    def turned(self) -> "Table":
+        """With its rows side by side."""
+        lines = self.body + self.footer
+        columns = zip(*(each.cells for each in lines), strict=True)
+        body = list(map(Line, self.headings, columns))
+        return replace(
+            self, groups=[("", [each.label for each in lines])], body=body, footer=[], corner=""
+        )
+
+
+class Heading(NamedTuple):
+    text: str
+    level: int = 2
+
+
+class Bullets(NamedTuple):
+    items: list[str]
+
+
+class Picture(NamedTuple):
+    name: str
+    """Of its files under figures/."""
+    caption: str
+
+
+Block = Heading | Table | Picture | Bullets | str
+
+
+class Document(NamedTuple):
+    title: str
+    notice: str | None
+    """Repeated on every table, since tables get copied alone."""
+    blocks: list[Block]

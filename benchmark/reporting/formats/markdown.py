@@ -1,0 +1,50 @@
+"""A document as GitHub's Markdown."""
+
+import re
+
+from benchmark.reporting.document import Block, Bullets, Cell, Document, Heading, Picture, Table
+
+
+def as_markdown(document: Document) -> str:
+    notice = f"**{escape(document.notice)}**" if document.notice else ""
+    blocks = [_block(block, notice) for block in document.blocks]
+    return (
+        "\n\n".join(
+            filter(None, [f"# {escape(document.title)}", notice and f"> {notice}", *blocks])
+        )
+        + "\n"
+    )
+
+
+def escape(text: str) -> str:
+    inline = re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", inline)
+
+
+def _block(block: Block, notice: str) -> str:
+    match block:
+        case Heading(text, level):
+            return f"{'#' * level} {escape(text)}"
+        case Bullets(items):
+            return "\n".join(f"- {escape(item)}" for item in items)
+        case Picture(name, caption):
+            return (
+                f"![{escape(caption.partition('. ')[0])}](figures/{name}.png)\n\n{escape(caption)}"
+            )
+        case Table():
+            rows = [
+                [escape(each) for each in (block.corner, *block.headings)],
+                ["---", *["---" if block.is_text else "---:"] * len(block.headings)],
+                *(
+                    [escape(label), *map(_cell, cells)]
+                    for label, cells in block.body + block.footer
+                ),
+            ]
+            grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+            caption = f"{notice} {escape(block.caption)}".strip()
+            return f"**{escape(block.title)}**\n\n{grid}\n\n{caption}"
+    return escape(block)
+
+
+def _cell(cell: Cell) -> str:
+    return (f"**{cell}**" if cell.best else escape(str(cell))) + "↑" * cell.arrow

@@ -1,0 +1,118 @@
+"""A whole report: its parts in order, and its files."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchmark.parallel import side_by_side
+from benchmark.reporting.claims import judge, verdict_tables
+from benchmark.reporting.comparisons import Analysis
+from benchmark.reporting.document import Block, Bullets, Document, Heading, Picture, Table
+from benchmark.reporting.formats.html import as_html
+from benchmark.reporting.formats.latex import as_latex
+from benchmark.reporting.formats.markdown import as_markdown
+from benchmark.reporting.formats.spreadsheet import scores_as_csv, table_as_csv
+from benchmark.reporting.methods import departures_from_the_paper, methods, notes
+from benchmark.reporting.outcome import Outcome
+from benchmark.reporting.published import beside_published
+from benchmark.reporting.tables import class_table, object_table, score_table
+from benchmark.scoring.names import SCOPES
+from benchmark.storage import key, lock, publish_text, publishing
+from benchmark.workspace import Workspace, slug
+
+if TYPE_CHECKING:
+    from benchmark.reporting.figures import Chart
+
+STAMP_FILE = ".rendered"
+DPI = 130
+STYLE = {
+    "text.parse_math": False,
+    "pdf.fonttype": 42,
+    "legend.frameon": False,
+    "font.family": "DejaVu Sans",
+}
+
+
+def write_report(
+    name: str, title: str, outcomes: Sequence[Outcome], workspace: Workspace, afresh: bool = True
+) -> list[Path]:
+    """The page, the Markdown, the LaTeX and each table's CSV. Unless `afresh`, a report of the
+    very same runs is left as it is."""
+    folder = workspace.report(name + outcomes[0].suffix)
+    pages = [folder / f"{folder.name}.{suffix}" for suffix in ("html", "md", "tex")]
+    sheets = [folder / f"{slug(outcome.name)}.csv" for outcome in outcomes]
+    stamp = key(
+        [(o.model_dump_json(), [(bool(r.result), r.failure) for _, r in o.runs]) for o in outcomes]
+    )
+    with lock(folder):
+        is_whole = all(file.exists() for file in (*pages, *sheets, folder / STAMP_FILE))
+        if afresh or not is_whole or (folder / STAMP_FILE).read_text("utf-8") != stamp:
+            (folder / STAMP_FILE).unlink(missing_ok=True)
+            document = _render(title, outcomes, folder)
+            texts = as_html(document, folder / "figures"), as_markdown(document), as_latex(document)
+            for file, text in zip(
+                pages + sheets, (*texts, *map(scores_as_csv, outcomes)), strict=True
+            ):
+                publish_text(file, text)
+            publish_text(folder / STAMP_FILE, stamp)
+    return pages + sheets
+
+
+def _render(title: str, outcomes: Sequence[Outcome], folder: Path) -> Document:
+    """Write the figures and the tables' own files, and clear away those of an earlier report."""
+    from benchmark.reporting.figures import charts
+    from benchmark.reporting.gallery import galleries
+
+    notice = next(filter(None, (outcome.notice for outcome in outcomes)), None)
+    analyses = [Analysis(outcome) for outcome in outcomes]
+    drawn = [[*galleries(a), *charts(a)] if a.outcome.scored_columns else [] for a in analyses]
+    blocks = [block for pair in zip(analyses, drawn, strict=True) for block in _section(*pair)]
+    blocks += [Heading("Verdicts on the paper's claims"), *verdict_tables(judge(analyses))]
+    blocks += [Heading("Methods"), *filter(None, methods(outcomes))]
+    blocks += [
+        Heading("Departures from the paper", 3),
+        Bullets(departures_from_the_paper(outcomes)),
+    ]
+
+    for outdated in (*folder.glob("figures/*.p[nd][gf]"), *folder.glob("tables/*.csv")):
+        outdated.unlink()
+    side_by_side(
+        lambda chart: _save(chart, notice, folder / "figures"), [c for cs in drawn for c in cs]
+    )
+    for table in blocks:
+        if isinstance(table, Table):
+            publish_text(folder / "tables" / f"{slug(table.name)}.csv", table_as_csv(table, notice))
+    return Document(title, notice, blocks)
+
+
+def _section(analysis: Analysis, drawn: Sequence["Chart"]) -> Iterator[Block]:
+    outcome = analysis.outcome
+    yield Heading(outcome.title)
+    for table in (score_table(outcome, scope) for scope in SCOPES):
+        yield table.turned() if outcome.across else table
+    yield Bullets(notes(outcome))
+    yield from beside_published(outcome)
+    if outcome.scored_columns:
+        yield Heading("Figures", 3)
+        yield from (Picture(slug(chart.name), chart.caption) for chart in drawn)
+        yield Heading("Statistics", 3)
+        yield from map(analysis.interval_table, outcome.scored_columns)
+        yield from [analysis.pair_table()] * bool(analysis.pairs["tissue"])
+        yield from (class_table(outcome, column) for column in outcome.scored_columns)
+        yield from (object_table(outcome, column) for column in outcome.scored_columns)
+
+
+def _save(chart: "Chart", notice: str | None, folder: Path) -> None:
+    import matplotlib
+    import seaborn as sns
+
+    with matplotlib.rc_context(sns.axes_style("whitegrid") | sns.plotting_context("paper") | STYLE):
+        figure = chart.draw()
+        if notice:
+            characters = int(16 * figure.get_figwidth())
+            figure.suptitle(textwrap.fill(notice, characters), fontsize=7.5, color="#8a5a00")
+        for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+            with publishing(folder / f"{slug(chart.name)}.{suffix}") as draft:
+                figure.savefig(draft, dpi=DPI, metadata=metadata)
+            figure.set_layout_engine("none")  # The first file has settled it.

@@ -1,0 +1,102 @@
+"""Scoring what another program predicted: label images or outlines, one file a slide."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmark.console import meter
+from benchmark.datasets.cohort import Cohort
+from benchmark.datasets.discovery import LABEL_SUFFIXES
+from benchmark.datasets.naming import folded, slide_id, without_label_word
+from benchmark.datasets.store import SlidePatches
+from benchmark.datasets.survey import MAX_OFF_SLIDE, SurveyedSlide, open_labels
+from benchmark.errors import UserError, some
+from benchmark.labels.files import LabelFile
+from benchmark.labels.legend import BACKGROUND
+from benchmark.labels.truth import pixel_centres
+from benchmark.scoring.cohorts import describe_cohort
+from benchmark.scoring.results import HeldOut, Result, RunRecord, demo_notice
+from benchmark.scoring.tally import Patch, Predictions, save_result, without_ignored
+from benchmark.settings import ScaleName
+from benchmark.storage import key
+from benchmark.workspace import Workspace
+
+
+class Outsider(NamedTuple):
+    name: str
+    seed: int
+    scale: ScaleName
+    saw_tcga: bool | None
+
+
+def score_predictions(
+    cohort: Cohort, part: HeldOut, predictions: Path, model: Outsider, workspace: Workspace
+) -> tuple[Path, Result]:
+    slides, described = cohort.part(part), describe_cohort(cohort)
+    files = _find_files(cohort, slides, predictions)
+    record = RunRecord(
+        notice=demo_notice(cohort.drawn, model.scale),
+        key=key(described.digest, model, [file.digest() for file in files]),
+        model=model.name,
+        title=model.name,
+        seed=model.seed,
+        scale=model.scale,
+        cohort=described,
+        saw_tcga=model.saw_tcga,
+    )
+
+    def predicted() -> Predictions:
+        with meter() as progress:
+            for done, (slide, file) in enumerate(zip(slides, files, strict=True)):
+                progress.show("Scoring", done, len(slides))
+                yield slide, _patches(slide, file)
+
+    folder = workspace.scoring(cohort.card.name, model.name, model.seed, record.key)
+    return folder, save_result(folder, record, part, slides, predicted())
+
+
+def _find_files(cohort: Cohort, slides: list[SurveyedSlide], folder: Path) -> list[LabelFile]:
+    if not folder.is_dir():
+        raise UserError(f"{folder}, given as --predictions, is not a folder.")
+    known = {folded(each.entry.id) for each in cohort.slides}
+    found: dict[str, list[Path]] = defaultdict(list)
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path.name.lower().endswith(LABEL_SUFFIXES):
+            name = folded(slide_id(path.name, cohort.card))
+            found[name if name in known else without_label_word(name)].append(path)
+    if missing := [each.entry.id for each in slides if not found[folded(each.entry.id)]]:
+        raise UserError(
+            f"{folder} has no prediction for {some(missing)}. Every held-out slide needs a file "
+            "of its name; where nothing was found, give an empty GeoJSON collection or a blank "
+            "image."
+        )
+    files = []
+    for slide in slides:
+        # A label image holds every pixel, so it wins over the outlines that were traced from it.
+        candidates = [LabelFile(path) for path in found[folded(slide.entry.id)]]
+        if len(candidates := [each for each in candidates if each.is_image] or candidates) > 1:
+            raise UserError(
+                f"{slide.entry.id} has several predictions: {some(map(str, candidates))}. Keep one."
+            )
+        files += candidates
+    return files
+
+
+def _patches(slide: SurveyedSlide, file: LabelFile) -> Iterator[Patch]:
+    """A prediction cannot excuse itself from any pixel: what it would ignore is background."""
+    card, frame = slide.card, slide.survey.frame
+    card = card.model_copy(update={"region": (), "skip": card.skip + card.region})
+    labels = open_labels(card, replace(slide.entry, labels=(file,), partial=False), frame)
+    with closing(labels), closing(SlidePatches(slide, "tissue")) as patches:
+        if (outside := labels.share_outside(frame.width, frame.height)) > MAX_OFF_SLIDE:
+            raise UserError(f"{outside:.0%} of {file} lies off its slide. Is it in level-0 pixels?")
+        for row in range(len(patches)):
+            box, [truth] = patches.grid.box(row), patches.read([row], None)
+            mask = labels.sample(*pixel_centres(box, card.patch_size))
+            mask = np.where(mask < len(card.classes), mask, BACKGROUND)
+            yield Patch(box, truth, without_ignored(mask, truth))

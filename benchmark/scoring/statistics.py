@@ -1,0 +1,152 @@
+"""Uncertainty of pooled scores. Patients are what is resampled, never slides or pixels."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+from benchmark.scoring.metrics import Scores, class_scores, mean_of_present
+from benchmark.scoring.names import Metric, Scope
+from benchmark.scoring.results import CohortRecord, Matrix
+
+RESAMPLES, PERMUTATIONS = 2_000, 9_999
+LEVEL = 0.05
+FEW_PATIENTS = 10
+"""With fewer, an interval means little."""
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Sample:
+    """One model's counts, as (seeds, patients, classes, classes)."""
+
+    def __init__(self, counts: ArrayLike) -> None:
+        self.counts = np.asarray(counts, np.float64)  # Exact up to 9e15 pixels, and quick to weigh.
+        self.seeds, self.patients = self.counts.shape[:2]
+
+    @classmethod
+    def by_patient(
+        cls,
+        seeds: Sequence[Mapping[str, Mapping[Scope, Matrix]]],
+        cohort: CohortRecord,
+        scope: Scope,
+    ) -> "Sample":
+        slides = sorted(seeds[0])
+        patients = [cohort.slides[slide].patient.casefold() for slide in slides]
+        names, patient_of = np.unique(patients, return_inverse=True)
+        counts = np.zeros((len(seeds), len(names), len(cohort.classes), len(cohort.classes)))
+        for pooled, seed in zip(counts, seeds, strict=True):
+            np.add.at(pooled, patient_of, [seed[slide][scope] for slide in slides])
+        return cls(counts)
+
+    @cached_property
+    def by_seed(self) -> Scores:
+        return _score(self.counts.sum(axis=1))
+
+    @cached_property
+    def resampled(self) -> dict[Metric, Scores]:
+        """The mean over seeds, for each resample. Samples of one size share their resamples."""
+        scores = class_scores(self.weighted(_resamples(self.patients)))
+        return {metric: mean_of_present(each).mean(axis=0) for metric, each in scores.items()}
+
+    def weighted(self, weights: Scores) -> Scores:
+        """Pooled matrices, for each seed and each row of weights."""
+        pooled = weights @ self.counts.reshape(self.seeds, self.patients, -1)
+        return pooled.reshape(self.seeds, len(weights), *self.counts.shape[2:])
+
+    def interval(self, metric: Metric = "mF1") -> Interval:
+        value = float(_score(self.counts.sum(axis=1), metric).mean())
+        return Interval(value, *_bounds(self.resampled[metric], self.patients))
+
+
+def paired_interval(first: Sample, second: Sample) -> Interval:
+    """Of the difference in mF1, over patients alone."""
+    differences = first.resampled["mF1"] - second.resampled["mF1"]
+    effect = float(first.by_seed.mean() - second.by_seed.mean())
+    return Interval(effect, *_bounds(differences, first.patients))
+
+
+def permutation_test(first: Sample, second: Sample) -> float:
+    """The two-sided p-value of the difference in mF1, if each patient's two predictions could as
+    well be swapped. Both need the same number of seeds."""
+    moved = Sample(second.counts - first.counts).weighted(_swaps(first.patients))
+    ours, theirs = (each.counts.sum(axis=1, keepdims=True) for each in (first, second))
+    differences = np.abs((_score(ours + moved) - _score(theirs - moved)).mean(axis=0))
+    observed = abs(first.by_seed.mean() - second.by_seed.mean())
+    return float((1 + np.sum(differences >= observed - 1e-9)) / (1 + PERMUTATIONS))
+
+
+def effect_over_seeds(first: Sample, second: Sample) -> tuple[Interval, float]:
+    """The difference in mF1 and its p-value, with the variances over patients and over seeds added.
+
+    A few seeds are too few to resample, so this is Welch's t. With one seed there is no answer.
+    """
+    effect, patients = paired_interval(first, second).value, first.patients
+    if min(first.seeds, second.seeds, patients) < 2:
+        return Interval(effect, math.nan, math.nan), math.nan
+    differences = first.resampled["mF1"] - second.resampled["mF1"]
+    parts = [(np.nanvar(differences) * patients / (patients - 1), patients - 1)]
+    parts += [(each.by_seed.var(ddof=1) / each.seeds, each.seeds - 1) for each in (first, second)]
+    if not (variance := sum(part for part, _ in parts)):
+        return Interval(effect, effect, effect), float(not effect)
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    reach = float(special.stdtrit(freedom, 1 - LEVEL / 2) * math.sqrt(variance))
+    p = 2 * special.stdtr(freedom, -abs(effect) / math.sqrt(variance))
+    return Interval(effect, effect - reach, effect + reach), float(p)
+
+
+def rank_intervals(samples: Sequence[Sample]) -> list[tuple[int, int]]:
+    """The ranks by mF1 that each sample takes in the middle 95% of the resamples."""
+    scores = np.nan_to_num([each.resampled["mF1"] for each in samples])
+    ranks = [1 + (scores > own).sum(axis=0) for own in scores]
+    tail = _tail(samples[0].patients)
+    lows, highs = np.quantile(ranks, [tail, 1 - tail], axis=1, method="nearest").tolist()
+    return list(zip(lows, highs, strict=True))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted for their number. NaN stays NaN, and is not counted."""
+    adjusted = np.array(p_values, np.float64)
+    order = np.argsort(adjusted)[: np.sum(~np.isnan(adjusted))]
+    adjusted[order] = np.maximum.accumulate(adjusted[order] * np.arange(len(order), 0, -1)).clip(
+        max=1
+    )
+    return adjusted.tolist()
+
+
+def _score(counts: Scores, metric: Metric = "mF1") -> Scores:
+    return mean_of_present(class_scores(counts, [metric])[metric])
+
+
+def _tail(patients: int) -> float:
+    """Plain percentiles cover too little in a small sample. These are widened to Student's t."""
+    if patients < 2:
+        return 0.0
+    reach = special.stdtrit(patients - 1, LEVEL / 2) * math.sqrt(patients / (patients - 1))
+    return float(special.ndtr(reach))
+
+
+def _bounds(resampled: Scores, patients: int) -> list[float]:
+    if patients < 2:
+        return [math.nan] * 2
+    return np.nanquantile(resampled, [_tail(patients), 1 - _tail(patients)]).tolist()
+
+
+@cache
+def _resamples(patients: int) -> NDArray[np.float64]:
+    """How often each resample draws each patient."""
+    rng = np.random.default_rng(0)
+    return rng.multinomial(patients, np.full(patients, 1 / patients), RESAMPLES).astype(np.float64)
+
+
+@cache
+def _swaps(patients: int) -> NDArray[np.float64]:
+    return np.random.default_rng(1).integers(2, size=(PERMUTATIONS, patients)).astype(np.float64)

@@ -1,0 +1,165 @@
+"""From predicted patches to a result's counts, whichever program predicted them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmark.datasets.store import SlidePatches
+from benchmark.datasets.survey import SurveyedSlide
+from benchmark.labels.legend import IGNORE
+from benchmark.labels.outlines import Floats, Mask
+from benchmark.scoring.examples import SIDE, Example, save_examples
+from benchmark.scoring.metrics import MIN_OBJECT_UM2, Counts, confusion
+from benchmark.scoring.names import SCOPES, Scope
+from benchmark.scoring.objects import Numbers, Objects, Pieces, match_objects, overlaps
+from benchmark.scoring.results import (
+    CohortRecord,
+    HeldOut,
+    Result,
+    RunRecord,
+    examples_file,
+    result_file,
+)
+from benchmark.slides.pyramid import Box
+from benchmark.slides.slide import Slide
+
+EXAMPLE_MARGIN = 1.4
+MOST_EXAMPLES = 4
+
+
+class Patch(NamedTuple):
+    box: Box
+    truth: Mask
+    prediction: Mask
+    """Background wherever the truth is ignored."""
+    confidence: Callable[[], Floats] | None = None
+    """Computes the probability of each pixel's predicted class."""
+
+
+Predictions = Iterable[tuple[SurveyedSlide, Iterable[Patch]]]
+
+
+class PixelTally:
+    """One slide's confusion matrices. Foreground outside its patches starts as missed."""
+
+    def __init__(self, slide: SurveyedSlide) -> None:
+        self._classes = classes = len(slide.card.classes)
+        self.counts: dict[Scope, Counts] = {s: np.zeros((classes,) * 2, np.int64) for s in SCOPES}
+        for matrix in self.counts.values():
+            matrix[:, 0] = slide.survey.missed
+
+    def add(self, patch: Patch) -> None:
+        if not (patch.truth.any() or patch.prediction.any()):  # As most of a slide is.
+            self.counts["tissue"][0, 0] += patch.truth.size
+            return
+        matrix = confusion(patch.truth, patch.prediction, self._classes)
+        self.counts["tissue"] += matrix
+        if matrix[1:].any():
+            self.counts["annotated"] += matrix
+
+
+class ObjectTally:
+    def __init__(self, slide: SurveyedSlide) -> None:
+        self._slide = slide
+        self._truth, self._predicted = (Pieces(len(slide.card.classes)) for _ in range(2))
+        self._shared: list[Numbers] = [np.zeros((3, 0), np.int64)]
+        for box, mask in _outside_patches(slide):
+            self._truth.add(box, mask)
+
+    def add(self, patch: Patch) -> None:
+        true = self._truth.add(patch.box, patch.truth)
+        predicted = self._predicted.add(patch.box, patch.prediction)
+        if true is not None and predicted is not None:
+            self._shared.append(overlaps(true, predicted))
+
+    def matches(self) -> Counts:
+        least = MIN_OBJECT_UM2 / self._slide.pixel_um2
+        shared = np.hstack(self._shared)
+        return match_objects(self._truth.join(), self._predicted.join(), shared, least)
+
+
+def without_ignored(prediction: Mask, truth: Mask) -> Mask:
+    return np.where(truth == IGNORE, 0, prediction) if truth.any() else prediction
+
+
+def pooled_annotated(predictions: Predictions) -> Counts:
+    """All that choosing a checkpoint needs."""
+    matrices = []
+    for slide, patches in predictions:
+        tally = PixelTally(slide)
+        for patch in patches:
+            tally.add(patch)
+        matrices.append(tally.counts["annotated"])
+    return np.sum(matrices, axis=0)
+
+
+def save_result(
+    folder: Path,
+    run: RunRecord,
+    part: HeldOut,
+    slides: Sequence[SurveyedSlide],
+    predictions: Predictions,
+    tested_on: CohortRecord | None = None,
+) -> Result:
+    """Count the predictions for `slides`. The result file is written last, and marks the end."""
+    result = Result(run=run, part=part, tested_on=tested_on, counts={}, objects={})
+    examples = choose_examples(slides)
+    for slide, patches in predictions:
+        name, pixels, objects = slide.entry.id, PixelTally(slide), ObjectTally(slide)
+        shown = [example for example in examples if example.slide == name]
+        for patch in patches:
+            pixels.add(patch)
+            objects.add(patch)
+            for example in shown:
+                example.paste(patch.box, patch.truth, patch.prediction)
+        result.counts[name] = {scope: pixels.counts[scope].tolist() for scope in SCOPES}
+        result.objects[name] = objects.matches().tolist()
+    save_examples(examples_file(folder, part), examples)
+    result.save(result_file(folder, part))
+    return result
+
+
+def choose_examples(slides: Sequence[SurveyedSlide]) -> list[Example]:
+    """By `examples.RULE`, which looks at no prediction."""
+    by_stage: dict[int, list[tuple[int, int, list[float]]]] = {}
+    for number, slide in enumerate(slides):
+        objects = _true_objects(slide)
+        for stage, area, box in zip(objects.stages, objects.areas, objects.boxes, strict=True):
+            if area * slide.pixel_um2 >= MIN_OBJECT_UM2:
+                by_stage.setdefault(stage, []).append((area, number, box.tolist()))
+    quantiles = (0.25, 0.5, 0.75) if len(by_stage) == 1 else (0.5,)
+    chosen = [
+        sorted(found)[place]
+        for _, found in sorted(by_stage.items())
+        for place in sorted({int(quantile * len(found)) for quantile in quantiles})
+    ]
+    return [_example(slides[number], Box(*box)) for _, number, box in chosen[:MOST_EXAMPLES]]
+
+
+def _true_objects(slide: SurveyedSlide) -> Objects:
+    pieces = Pieces(len(slide.card.classes))
+    with closing(SlidePatches(slide, "tissue")) as patches:
+        for row in np.flatnonzero(patches.foreground).tolist():
+            pieces.add(patches.grid.box(row), patches.read([row], None)[0])
+    return pieces.join()
+
+
+def _example(slide: SurveyedSlide, around: Box) -> Example:
+    x, y = (around.left + around.right) / 2, (around.top + around.bottom) / 2
+    half = EXAMPLE_MARGIN * max(around.right - x, around.bottom - y, slide.survey.step / 2)
+    box = Box(x - half, y - half, x + half, y + half)
+    with Slide(slide.entry.path) as opened:
+        image = opened.read(box, SIDE, SIDE)
+    return Example(
+        slide.entry.id, box, slide.survey.mpp, image, *np.zeros((2, SIDE, SIDE), np.uint8)
+    )
+
+
+def _outside_patches(slide: SurveyedSlide) -> Iterator[tuple[Box, Mask]]:
+    if any(slide.survey.missed):
+        truth = slide.truth(slide.layout()[0])
+        with closing(truth.labels):
+            yield from truth.outside()

@@ -1,0 +1,209 @@
+"""The disk and the hours that runs will take, from a short rehearsal of each model."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmark.datasets.store import SlidePatches, View
+from benchmark.datasets.survey import SurveyedSlide
+from benchmark.errors import UserError
+from benchmark.parallel import cores
+from benchmark.scoring.results import HeldOut
+from benchmark.storage import key
+from benchmark.suites.jobs import Failure, Job, run_jobs
+from benchmark.suites.prepare import Preparation
+from benchmark.training.batches import SCORING_BATCH
+from benchmark.training.blueprint import Blueprint, views_of
+from benchmark.training.device import Device
+from benchmark.training.features import BATCH as ENCODING_BATCH
+from benchmark.training.features import SlideEncoder
+from benchmark.training.inference import Predictor, Report
+from benchmark.training.loop import validation_steps
+from benchmark.training.run import Run
+from benchmark.training.sources import FeatureSource
+from benchmark.training.step import Step
+from gncaf.graph import diamond
+
+TIMED_SECONDS = 1.0
+SMALL_BATCH = 2
+"""A CPU's time for a large model follows the batch, so a small one tells it sooner."""
+CHECKPOINT_COPIES = 8
+"""The weights, the best weights and two moments; twice over while a checkpoint is replaced."""
+SAMPLED_PATCHES = 32
+LOADING_SECONDS, COUNTING_SECONDS = 1e-4, 3e-4
+"""For one stored patch. Beside a model's own time they matter only at demo scale."""
+
+
+class Pace(NamedTuple):
+    start: float
+    step: float
+    patch: float
+
+
+def runs_bytes(runs: Sequence[Run], at_a_time: int, pretrained: bool) -> int:
+    """Build each model once, to weigh it. With `pretrained`, a wrong file of weights is an error
+    now, and not when its model's turn comes."""
+    cpus = [Device("cpu", threads=1)] * min(cores(), 4)
+    sizes = _for_each_model("Building models", partial(_weigh, pretrained), runs, cpus)
+    for run, size in zip(runs, sizes, strict=True):
+        if isinstance(size, Failure) and pretrained and run.blueprint.start:
+            name = run.blueprint.start.name
+            raise UserError(f"The pretrained start of {name} cannot be loaded. {size.message}")
+    # A model that cannot be built fails as a run, and leaves the others standing.
+    new = sorted(
+        s for run, s in zip(runs, sizes, strict=True) if isinstance(s, int) and not run.is_trained
+    )
+    frozen = [run.blueprint.frozen_encoder for run in runs]
+    encoders = {
+        each.weights.path for each in frozen if each and each.weights and each.weights.is_at_hand
+    }
+    return (
+        sum(new)
+        + CHECKPOINT_COPIES * sum(new[-at_a_time:])
+        + sum(each.stat().st_size for each in encoders)
+    )
+
+
+def hours(
+    preparation: Preparation, runs: Sequence[Run], part: HeldOut, devices: Sequence[Device]
+) -> float:
+    """Until all is done. A run that was interrupted is counted whole."""
+    paces = _for_each_model("Timing models", _time_model, runs, devices)
+    ends = [0.0] * len(devices)
+    for run, pace in zip(runs, paces, strict=True):
+        if isinstance(pace, Pace):
+            ends[ends.index(min(ends))] += _run_seconds(run, part, pace)
+    return (_preparing_seconds(preparation, devices) + max(ends)) / 3600
+
+
+def _for_each_model(
+    title: str,
+    work: Callable[[Blueprint, int, Device, Report], object],
+    runs: Sequence[Run],
+    devices: Sequence[Device],
+) -> list[Any]:
+    """A value or a `Failure` for each run. Runs of one model and recipe share theirs."""
+    kinds = [key(run.blueprint.model_name, run.blueprint.recipe) for run in runs]
+    examples = dict(zip(kinds, runs, strict=True))
+    jobs = [
+        Job(run.blueprint.model_name, partial(work, run.blueprint, run.cohort.card.patch_size))
+        for run in examples.values()
+    ]
+    values = {list(examples)[index]: value for index, value in run_jobs(title, jobs, devices)}
+    return [values[kind] for kind in kinds]
+
+
+def _weigh(
+    pretrained: bool, blueprint: Blueprint, _side: int, _device: Device, _report: Report
+) -> int:
+    return sum(each.nbytes for each in blueprint.build(pretrained).state_dict().values())
+
+
+def _time_model(blueprint: Blueprint, side: int, device: Device, _report: Report) -> Pace:
+    started, settings = time.monotonic(), blueprint.settings
+    device = device.set_up(settings)
+    model = device.place(blueprint.build(pretrained=False))
+    is_slow = device.name == "cpu" and settings.thinning == 1
+    training, scoring = (
+        made_up_batch(blueprint, SMALL_BATCH if is_slow else size)
+        for size in (settings.batch_size, SCORING_BATCH)
+    )
+    step, predictor = Step(model, settings, device), Predictor(model, device)
+    step.accelerate(training, training)
+    start = time.monotonic() - started
+    stepping = _seconds(lambda: step(training, 0.0, 0).item()) / len(training["mask"])
+    predicting = _seconds(lambda: predictor.start(scoring, side).classes.cpu()) / len(
+        scoring["mask"]
+    )
+    loading = 0 if device.loaders else LOADING_SECONDS
+    return Pace(
+        start, (stepping + loading) * settings.batch_size, predicting + loading + COUNTING_SECONDS
+    )
+
+
+def made_up_batch(blueprint: Blueprint, size: int) -> dict[str, Tensor]:
+    def images(side: int, *leading: int) -> Tensor:
+        return torch.randint(256, (size, *leading, side, side, 3), dtype=torch.uint8)
+
+    settings, source = blueprint.settings, blueprint.encoder
+    batch = {name: images(view.size) for name, view in views_of(blueprint.model, settings).items()}
+    batch["mask"] = batch["image"][..., 0] % blueprint.classes
+    if source and blueprint.model.variant:
+        places = len(diamond(blueprint.graph.reach))
+        batch["present"] = torch.ones(size, places, dtype=torch.bool)
+        frozen = blueprint.frozen_encoder
+        batch["neighbours"] = (
+            torch.randn(size, places, source.width) if frozen else images(source.size, places)
+        )
+    return batch
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """The median time of a call. The first, which warms up, is left out."""
+    times: list[float] = []
+    while len(times) < 2 or sum(times[1:]) < TIMED_SECONDS:
+        started = time.monotonic()
+        work()
+        times.append(time.monotonic() - started)
+    return float(np.median(times[1:]))
+
+
+def _run_seconds(run: Run, part: HeldOut, pace: Pace) -> float:
+    settings = run.blueprint.settings
+    batches = sum(-(-slide.survey.patches // SCORING_BATCH) for slide in run.cohort.part(part))
+    seconds = pace.start + pace.patch * batches * SCORING_BATCH
+    if not run.is_trained:
+        annotated = sum(
+            len(SlidePatches(each, "annotated")) for each in run.cohort.part("validation")
+        )
+        padded = -(-annotated // SCORING_BATCH) * SCORING_BATCH
+        seconds += pace.step * settings.steps + pace.patch * padded * len(
+            validation_steps(settings)
+        )
+    return seconds
+
+
+def _preparing_seconds(preparation: Preparation, devices: Sequence[Device]) -> float:
+    seconds, by_byte = 0.0, dict[object, float]()
+    for order, size in preparation.required + preparation.optional:
+        if (kind := (order.slide.card.name, *order.views)) not in by_byte:
+            patches = SlidePatches(order.slide, "tissue")
+            row_bytes = sum(patches.rows(view).row_bytes for view in order.views)
+            by_byte[kind] = sum(_reading(order.slide, view) for view in order.views) / row_bytes
+        seconds += size * by_byte[kind] / cores()
+    for source, slides in preparation.features:
+        if source.encoder:
+            [(_, encoding)] = run_jobs(
+                "Timing", [Job(source.name, partial(_time_encoder, source))], devices
+            )
+            reading = _reading(max(slides, key=lambda each: each.survey.patches), View(source.size))
+            loaders, encoding = devices[0].loaders, encoding if isinstance(encoding, float) else 0.0
+            each = max(encoding, reading / loaders) if loaders else encoding + reading
+            seconds += each * sum(slide.survey.patches for slide in slides) / len(devices)
+    return seconds
+
+
+def _reading(slide: SurveyedSlide, view: View | None) -> float:
+    with closing(SlidePatches(slide, "tissue")) as patches:
+        rows = range(len(patches))[max(len(patches) // 2 - SAMPLED_PATCHES, 0) :][
+            : 2 * SAMPLED_PATCHES
+        ]
+        times = []
+        for row in rows:
+            started = time.monotonic()
+            patches.extract(row, view)
+            times.append(time.monotonic() - started)
+    return float(np.mean(times[len(times) // 2 :] or 0))
+
+
+def _time_encoder(source: FeatureSource, device: Device, _report: Report) -> float:
+    encoder = SlideEncoder(source, device, pretrained=False)
+    count = SMALL_BATCH if device.name == "cpu" and source.size > 128 else ENCODING_BATCH
+    images = torch.zeros(count, source.size, source.size, 3, dtype=torch.uint8)
+    return _seconds(lambda: encoder.features(images).cpu()) / count

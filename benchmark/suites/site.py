@@ -1,0 +1,91 @@
+"""A SLURM site: the file that describes it, and its queue."""
+
+import getpass
+import re
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from benchmark.errors import UserError, explain, reading
+
+JOB_FILE = "slurm-job.txt"
+"""In a run's folder: the id of the job that was last submitted for it."""
+MAX_BYTES = 1 << 20
+Word = Annotated[str, Field(pattern=r"^[^\s]+$")]
+
+
+class Site(BaseModel):
+    """docs/clusters.md explains each key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    format: Literal[1] = 1
+    partition: Word | None = None
+    account: Word | None = None
+    qos: Word | None = None
+    constraint: Word | None = None
+    time: int = Field(24 * 60, ge=5)
+    """Minutes."""
+    memory: Word = "64G"
+    cpus: int = Field(8, ge=1)
+    gpus: Literal[0, 1] = 1
+    gpu_type: Word | None = None
+    at_a_time: int = Field(64, ge=1)
+    setup: list[str] = []
+    sbatch: dict[Word, Word | bool] = {}
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _in_minutes(cls, time: object) -> object:
+        """As sbatch reads it: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+        if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time).strip())):
+            raise ValueError('write minutes, "HH:MM:SS" or "D-HH:MM:SS"')
+        fields = [int(each) for each in found[2].split(":")]
+        fields = [0, *fields] if not found[1] and len(fields) < 3 else fields
+        hours, minutes, seconds = [*fields, 0, 0][:3]
+        return (int(found[1] or 0) * 24 + hours) * 60 + minutes + (seconds > 0)
+
+    def parameters(self) -> dict[str, Any]:
+        """For submitit's `SlurmExecutor`."""
+        return self.model_dump(
+            include={"partition", "account", "qos", "constraint", "time", "setup"}
+        ) | {
+            "job_name": "gncaf-bench",
+            "mem": self.memory,
+            "cpus_per_task": self.cpus,
+            "gres": ":".join(filter(None, ["gpu", self.gpu_type, "1"])) if self.gpus else None,
+            "array_parallelism": self.at_a_time,
+            "stderr_to_stdout": True,
+            # Since SLURM 22.05, srun does not inherit it from sbatch.
+            "srun_args": [f"--cpus-per-task={self.cpus}"],
+            "additional_parameters": {"requeue": True, "kill-on-invalid-dep": "yes", **self.sbatch},
+        }
+
+
+def read_site(file: Path) -> Site:
+    with reading(file, "a SLURM site file"):
+        if file.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
+        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    try:
+        return Site.model_validate(keys)
+    except ValidationError as error:
+        raise UserError(f"{file} is not a valid site file: {explain(error)}.") from None
+
+
+def queued_jobs() -> set[str] | None:
+    """The user's waiting and running jobs, or None if SLURM does not answer."""
+    if not shutil.which("squeue"):
+        return None
+    command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
+    answer = subprocess.run(command, capture_output=True, text=True)
+    return None if answer.returncode else set(answer.stdout.split())
+
+
+def job_of(run_folder: Path) -> str | None:
+    file = run_folder / JOB_FILE
+    return file.read_text(encoding="utf-8") if file.exists() else None

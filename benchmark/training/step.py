@@ -1,0 +1,120 @@
+"""One optimiser step, made as quick as the device and the model allow."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from baselines.segmenter import Batch, Segmenter
+from benchmark.console import say
+from benchmark.settings import Settings
+from benchmark.training.device import Device, first_line
+
+WARM_UP_STEPS = 3
+REPLAY_TOLERANCE = 1e-2
+
+
+class Step:
+    def __init__(self, model: Segmenter, settings: Settings, device: Device) -> None:
+        self._model, self._device = model, device
+        self._loss: Callable[[Batch], Tensor] = model.loss
+        self._run: Callable[[dict[str, Tensor]], Tensor] = self._launch
+        self.manner = ["eager"]
+        # A captured step can see a new rate only in a tensor.
+        rate = torch.tensor(0.0, device=device.name) if device.captures else 0.0
+        betas = settings.adam_beta1, settings.adam_beta2
+        self.optimiser = torch.optim.Adam(
+            model.parameters(), rate, betas, fused=True, capturable=device.is_cuda
+        )
+
+    def __call__(self, batch: dict[str, Tensor], rate: float, seed: int) -> Tensor:
+        """The loss, left on the device: reading it would make the host wait."""
+        group = self.optimiser.param_groups[0]
+        group["lr"] = group["lr"].fill_(rate) if self._device.captures else rate
+        self._device.seed(seed)
+        return self._run(batch)
+
+    def accelerate(self, batch: dict[str, Tensor], other: dict[str, Tensor]) -> None:
+        """Compile and capture, by trial steps on two batches that leave no trace."""
+
+        def trial(loss: Callable[[Batch], Tensor]) -> None:
+            self._loss = loss
+            with self._undone():
+                self(batch, 0.0, 0)
+
+        self._model.train()
+        plain = self._loss
+        self._loss = self._device.compile(plain, trial)
+        self.manner = ["eager" if self._loss is plain else "compiled"]
+        if self._device.captures:
+            try:
+                self._capture(batch, other)
+                self.manner.append("captured")
+            except Exception as error:
+                self._run = self._launch
+                say(f"The step cannot be captured, so it runs more slowly: {first_line(error)}")
+
+    def _launch(self, batch: dict[str, Tensor]) -> Tensor:
+        self.optimiser.zero_grad()
+        with self._device.autocast():
+            loss = self._loss(self._device.send(batch))
+        loss.backward()
+        self.optimiser.step()
+        return loss.detach()
+
+    def _capture(self, batch: dict[str, Tensor], other: dict[str, Tensor]) -> None:
+        inputs = {name: value.clone() for name, value in self._device.send(batch).items()}
+        with self._undone():
+            expected = self(other, 0.0, 1).clone()
+        with self._undone():
+            replay = record(lambda: self._launch(inputs))
+
+        def run(batch: dict[str, Tensor]) -> Tensor:
+            for name, value in batch.items():
+                inputs[name].copy_(value, non_blocking=True)
+            return replay()
+
+        self._run = run
+        with self._undone():
+            if not torch.allclose(self(other, 0.0, 1), expected, REPLAY_TOLERANCE):
+                raise RuntimeError("a replay gives another loss than the model does")
+
+    @contextmanager
+    def _undone(self) -> Iterator[None]:
+        """Everything is put back in place, since a captured step knows tensors by address."""
+        weights = copy.deepcopy(self._model.state_dict())
+        moments = {each: copy.deepcopy(state) for each, state in self.optimiser.state.items()}
+        try:
+            yield
+        finally:
+            self._model.load_state_dict(weights)
+            for parameter, state in self.optimiser.state.items():
+                for name, value in state.items():
+                    value.copy_(moments[parameter][name] if parameter in moments else 0)
+
+
+def record(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """`step` as one CUDA graph. At batch 16, launching kernels costs more than running them."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UP_STEPS):
+            step()
+        # A capture that fails midway can spoil the process, so what would break it is found first.
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    torch.cuda.current_stream().wait_stream(stream)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        loss = step()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return loss
+
+    return replay
