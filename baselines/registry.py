@@ -46,6 +46,7 @@ class Architecture:
     wide_view: int | None
     auxiliary_loss: Callable[[Any, Tensor], Tensor] | None
     pretrained: Pretrained | None
+    pretrained_on_tcga: bool | None
     deterministic: bool
     requires: str | None
     version: str
@@ -105,6 +106,7 @@ def register(
     wide_view: int | None = None,
     auxiliary_loss: Callable[[Any, Tensor], Tensor] | None = None,
     pretrained: Pretrained | None = None,
+    pretrained_on_tcga: bool | None = None,
     deterministic: bool = True,
     requires: str | None = None,
     version: str = "",
@@ -132,6 +134,8 @@ def register(
             wide_view=wide_view,
             auxiliary_loss=auxiliary_loss,
             pretrained=pretrained,
+            # Built-in models start from ImageNet at most. A plugin may load anything.
+            pretrained_on_tcga=pretrained_on_tcga if loading_plugin.get() else False,
             deterministic=deterministic,
             requires=requires,
             version=version,

@@ -119,9 +119,9 @@ def tumour_slide(path, number=0, **options):
     return write_slide(path, canvas(768, 512, boxes=boxes), **options)
 
 
-def make_cohort(root, slides=5, card="", name="tumour"):
+def make_cohort(root, slides=5, card="", name="tumour", **options):
     for number in range(slides):
-        tumour_slide(root / f"slides/s{number}.tif", number)
+        tumour_slide(root / f"slides/s{number}.tif", number, **options)
         write(
             root / f"annotations/s{number}.geojson", geojson(feature(name, square(100, 100, 200)))
         )

@@ -53,10 +53,10 @@ def test_smoke_suite_end_to_end(cli, workspace):
         and {"torch", "gncaf-bench"} <= record["versions"].keys()
     )
     assert list(result["counts"]) == [
-        slide for slide, (_, part) in record["cohort"]["split"].items() if part == "test"
+        name for name, slide in record["cohort"]["slides"].items() if slide["part"] == "test"
     ]
 
-    markdown, table = (Path(file).read_text("utf-8") for file in first.json["files"])
+    page, markdown, _, table = (Path(file).read_text("utf-8") for file in first.json["files"])
     rows = list(csv.DictReader(table.splitlines()))
     assert (
         rows[0]["Drawn colon mF1"] == f"{scores[0]['mF1']:.2f}"
@@ -66,6 +66,7 @@ def test_smoke_suite_end_to_end(cli, workspace):
     again = cli(*command)
     assert stamps(workspace.root / "runs") == before
     for text in (
+        page,
         markdown,
         again.stdout,
         first.json["notice"],
@@ -83,13 +84,16 @@ def test_smoke_suite_end_to_end(cli, workspace):
         "run",
         "--data",
         f"tcga-coad={drawn}",
+        "--models",
+        "hooknet",
         "--dry-run",
+        "--no-timing",
         "--json",
         "--workdir",
         workspace.root,
         env=OFFLINE,
     )
-    assert "drawn" in plan.json["notice"] and len(plan.json["runs"]) == 11 * 3
+    assert "drawn" in plan.json["notice"] and len(plan.json["runs"]) == 3
 
 
 def test_failed_runs_leave_the_others_standing(cli, root, workspace, tmp_path):
@@ -109,7 +113,7 @@ def test_failed_runs_leave_the_others_standing(cli, root, workspace, tmp_path):
         "dies": "Its process ended with c",
     }
     assert "| raises | failed | failed | failed | failed | not run |" in Path(
-        done.json["files"][0]
+        done.json["files"][1]
     ).read_text("utf-8")
 
 
@@ -135,8 +139,17 @@ def test_a_new_model_joins_a_table_without_retraining_the_others(cli, root, work
     ]
     assert trained.items() < stamps(workspace.root, "model.safetensors").items()
 
+    alone = cli(*command, "--plugin", plugin, "--models", "my-net").json
+    assert len(alone["scores"]) == 2 and "| DynUNet+GNCAF |" in Path(alone["files"][1]).read_text(
+        "utf-8"
+    )
+    run, use = Path(scores[-1]["run"]), (root / "slides/s0.tif", "--out", tmp_path / "out")
+    copy = run / "plugin/my_model.py"
+    assert str(copy) in cli("predict", run, *use, status=1).stderr
+    cli("predict", run, *use, "--plugin", copy)
+
     write(plugin, plugin.read_text().replace("32", "16"))
-    runs = cli(*command, "--plugin", plugin, "--dry-run").json["runs"]
+    runs = cli(*command, "--plugin", plugin, "--dry-run", "--no-timing").json["runs"]
     assert [each["finished"] for each in runs] == [True] * 5 + [False] * 2
 
 
@@ -223,10 +236,11 @@ def test_inspect_split_and_prepare(cli, root, workspace, tmp_path):
     assert len(cli("split", *shared, "--out", tmp_path / "split.csv", "--json").json["slides"]) == 5
     shared += "--split", tmp_path / "split.csv", "--scale", "demo"
     cli("prepare", *shared, "--encoder", "resnet18")
-    assert cli("run", *shared, "--dry-run", "--json").json["disk"] == {
-        "required_bytes": 0,
-        "optional_bytes": 0,
-    }
+    disk = cli(
+        "run", *shared, "--models", "hooknet,unet+gncaf", "--dry-run", "--no-timing", "--json"
+    ).json["disk"]
+
+    assert disk["required_bytes"] == disk["optional_bytes"] == 0 < disk["runs_bytes"]
 
 
 def test_list(cli):

@@ -46,6 +46,6 @@ def test_registered_models_and_a_users_config_train_with_and_without_gncaf(
     assert [each["model"] for each in cli(*command).json["scores"][::2]] == names
 
     write(config, CONFIG.replace("channels=8, num", "channels=16, num"))
-    assert [run["finished"] for run in cli(*command, "--dry-run").json["runs"]] == [True] * 6 + [
-        False
-    ] * 2
+    assert [run["finished"] for run in cli(*command, "--dry-run", "--no-timing").json["runs"]] == [
+        True
+    ] * 6 + [False] * 2

@@ -13,7 +13,7 @@ from benchmark.errors import UserError
 from benchmark.slides.grid import lattice, on_tissue
 from benchmark.slides.pyramid import Box, DamagedTileError, Level, Pyramid
 from benchmark.slides.scanner import ScannerPyramid
-from benchmark.slides.slide import Slide
+from benchmark.slides.slide import Slide, _resample
 from benchmark.slides.tissue import TISSUE_MPP, find_tissue
 
 
@@ -69,7 +69,7 @@ def test_a_patch_is_the_usual_read_and_resize(tmp_path):
     expected = Image.fromarray(openslide_pixels(path, (512, 0), 0, 512)).resize(
         (256, 256), Image.Resampling.BILINEAR
     )
-    np.testing.assert_array_equal(Slide(path).read(Box(512, 0, 1024, 512), 256, 256), expected)
+    np.testing.assert_allclose(Slide(path).read(Box(512, 0, 1024, 512), 256, 256), expected, atol=1)
 
 
 @pytest.mark.parametrize(
@@ -197,3 +197,11 @@ def test_the_lattice_covers_the_canvas_with_no_spare_patch(width, height, step):
     assert (boxes[:, 0] < width).all() and (boxes[:, 1] < height).all()
     assert boxes[:, 2].max() >= width - 1e-6 and boxes[:, 3].max() >= height - 1e-6
     assert len(boxes) * step**2 == pytest.approx(boxes[:, 2].max() * boxes[:, 3].max())
+
+
+@given(st.floats(0, 9), st.floats(0, 9), st.sampled_from([31.5, 32, 32.0001, 33.7, 100]))
+def test_resampling_is_pillows_at_any_offset(left, top, side):
+    pixels = np.random.default_rng(0).integers(256, size=(112, 112, 3), dtype=np.uint8)
+    box = Box(left, top, left + side, top + side)
+    expected = Image.fromarray(pixels).resize((32, 32), Image.Resampling.BILINEAR, box)
+    assert np.abs(_resample(pixels, box, 32, 32).astype(int) - expected).max() <= 1

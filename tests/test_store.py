@@ -55,7 +55,7 @@ def test_two_workers_on_one_slide_leave_one_sound_file(root, workspace, method):
     slide = load(make_cohort(root), workspace).slides[0]
     with ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
         list(pool.map(Order.fill, [Order(slide, "tissue", VIEWS)] * 2))
-    assert len(list((workspace.cache / "patches").iterdir())) == len(VIEWS)
+    assert len(list(workspace.cache.glob("patches/*.bin"))) == len(VIEWS)
     patches = SlidePatches(slide, "tissue")
     assert stored_bytes(slide) == [
         b"".join(patches.extract(row, view).tobytes() for row in range(6)) for view in VIEWS

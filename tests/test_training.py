@@ -11,13 +11,14 @@ from torch import nn
 from benchmark.datasets.store import feature_rows
 from benchmark.errors import UserError
 from benchmark.scoring.results import Result, result_file
+from benchmark.scoring.tally import PixelTally
 from benchmark.settings import SCALES
-from benchmark.suites.launch import preparation_for
 from benchmark.suites.plan import Choices, make_plans
+from benchmark.suites.prepare import Preparation
 from benchmark.training import checkpoints
 from benchmark.training.batches import PatchSet, TrainingBatches
 from benchmark.training.device import Device
-from benchmark.training.inference import count
+from benchmark.training.inference import Predictor
 from benchmark.training.loop import learning_rate, validation_steps
 from benchmark.workspace import Workspace
 
@@ -51,18 +52,18 @@ def plan_run(tmp_path_factory):
             workspace,
         )
         [run] = planned.runs
-        for number, slide in enumerate(run.cohort.slides if run.encoder else []):
+        for number, slide in enumerate(run.cohort.slides if run.blueprint.encoder else []):
             features = np.zeros((slide.survey.patches, 512))
             features[:, 0], features[:, 1:3] = number, slide.layout()[0].cells
-            feature_rows(slide, run.encoder.key, 512).write([features])
-        preparation_for(planned, [run]).carry_out([CPU])
+            feature_rows(slide, run.blueprint.encoder.key, 512).write([features])
+        Preparation.for_runs([run], "test", workspace).carry_out([CPU])
         return run
 
     return plan
 
 
 def outcome(run, report=lambda _: None):
-    run.execute("test", CPU, report)
+    run.execute("test", True, CPU, report)
     weights = load_file(run.folder / "model.safetensors")
     return {name: value.numpy().tobytes() for name, value in weights.items()}, Result.load(
         result_file(run.folder, "test")
@@ -84,16 +85,18 @@ def test_the_paper_scale_recipe():
 
 def test_a_batch_follows_from_seed_and_step_and_keeps_its_views_aligned(plan_run):
     run = plan_run("hooknet")
-    patches = PatchSet(run.cohort.part("train"), "pool", run.inputs())
-    batches = TrainingBatches(patches, run.settings, seed=0)
+    patches = PatchSet(run.cohort.part("train"), "pool", run.blueprint.inputs())
+    batches = TrainingBatches(patches, run.blueprint.settings, seed=0)
     first = batches[5]
     assert (first["mask"] == 1).flatten(1).any(1).tolist() == [True] * 6 + [False] * 2
     assert ((first["image"][..., 0] < 148) == (first["mask"] == 1)).float().mean() > 0.95
     assert (first["wide"][:, 12:20, 12:20].float() - first["image"][:, 2::4, 2::4]).abs().mean() < 8
     assert not torch.equal(batches[6]["image"], first["image"])
-    assert torch.equal(TrainingBatches(patches, run.settings, seed=0)[5]["image"], first["image"])
+    assert torch.equal(
+        TrainingBatches(patches, run.blueprint.settings, seed=0)[5]["image"], first["image"]
+    )
     assert not torch.equal(
-        TrainingBatches(patches, run.settings, seed=1)[5]["image"], first["image"]
+        TrainingBatches(patches, run.blueprint.settings, seed=1)[5]["image"], first["image"]
     )
 
 
@@ -101,7 +104,7 @@ def test_each_control_gets_the_neighbours_that_it_should(plan_run):
     samples = {}
     for variant in ("gncaf", "gncaf-self", "gncaf-shuffled"):
         run = plan_run(f"unet+{variant}")
-        patches = PatchSet(run.cohort.part("train"), "pool", run.inputs())
+        patches = PatchSet(run.cohort.part("train"), "pool", run.blueprint.inputs())
         samples[variant] = [
             each["neighbours"][each["present"], :3]
             for each in map(patches.sample, range(len(patches)))
@@ -127,7 +130,12 @@ def test_counts_in_both_scopes_are_scikit_learns_on_the_whole_slide(plan_run):
 
     run = plan_run("unet", size=256)
     slides = [run.cohort.slides[0], run.cohort.slides[9]]
-    counts = count(DarkIsTumour(), PatchSet(slides, "tissue", run.inputs()), CPU)
+    counts, patches = {}, PatchSet(slides, "tissue", run.blueprint.inputs())
+    for slide, predicted in Predictor(DarkIsTumour(), CPU).slides(patches):
+        tally = PixelTally(slide)
+        for patch in predicted:
+            tally.add(patch)
+        counts[slide.entry.id] = tally.counts
     truth = np.zeros((512, 768), int)
     truth[100:300, 100:300] = 1
     for slide in slides:
@@ -162,8 +170,10 @@ def test_a_run_killed_during_a_checkpoint_ends_as_an_unbroken_one(plan_run, monk
     assert progress[0] > 2 / 6
     assert {path.name for path in run.folder.iterdir()} == {
         "model.safetensors",
+        "encoder",
         "run.json",
         "result-test.json",
+        "examples-test.npz",
     }
 
 
@@ -186,7 +196,7 @@ def test_a_diverged_run_is_never_scored(plan_run):
 
 def test_fine_tuning_changes_the_encoder(plan_run):
     run = plan_run("unet+gncaf", fine_tune_encoder=True, hops=1, encoder_size=32, steps=2)
-    published = load_file(run.encoder.weights.path)
+    published = load_file(run.blueprint.encoder.weights.path)
     weights, _ = outcome(run)
     assert (
         weights["features.encoder.network.model.conv1.weight"]
@@ -201,10 +211,24 @@ def test_fine_tuning_changes_the_encoder(plan_run):
 def test_a_key_changes_with_what_the_model_reads_and_nothing_else(plan_run):
     def key(model, **changes):
         run = plan_run(model)
-        return replace(run, settings=run.settings.changed(changes, "test")).key
+        return replace(
+            run,
+            blueprint=replace(
+                run.blueprint, settings=run.blueprint.settings.changed(changes, "test")
+            ),
+        ).key
 
     assert key("unet") == key("unet", hops=5, encoder="uni") != key("unet", steps=7)
     assert key("unet+gncaf") != key("unet+gncaf", hops=5)
     assert (
-        plan_run("unet+gncaf").encoder.key != plan_run("unet+gncaf", encoder="resnet34").encoder.key
+        plan_run("unet+gncaf").blueprint.encoder.key
+        != plan_run("unet+gncaf", encoder="resnet34").blueprint.encoder.key
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_loading_workers_change_nothing(plan_run, monkeypatch):
+    alone = outcome(plan_run("hooknet+gncaf", "alone"))
+    run = plan_run("hooknet+gncaf", "with-workers")
+    monkeypatch.setattr(Device, "loaders", 2)
+    assert outcome(run) == alone

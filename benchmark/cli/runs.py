@@ -85,10 +85,13 @@ def run(
         return
 
     with flags.keeping_stdout_clean():
-        outcomes = [each for each in launch(plans, machines, output.show_row) if each.runs]
+        outcomes = launch(plans, machines, output.show_row)
     if not as_json:
         output.show_tables(outcomes)
-    whole, stored = find_suite(suite), [load_outcome(each.name, workspace) for each in outcomes]
+    whole, stored = (
+        find_suite(suite),
+        [load_outcome(each.name, workspace) if each.runs else each for each in outcomes],
+    )
     output.conclude(
         outcomes, write_report(whole.name, whole.title, stored, workspace, afresh=False), as_json
     )

@@ -20,7 +20,7 @@ from benchmark.prediction.exports import Findings
 from benchmark.prediction.masks import MaskPyramid
 from benchmark.prediction.outlines import Tracer
 from benchmark.scoring.metrics import MIN_OBJECT_UM2
-from benchmark.scoring.results import RunRecord, Stored
+from benchmark.scoring.results import RECORD_FILE, RunRecord, Stored
 from benchmark.scoring.tally import Patch
 from benchmark.slides.slide import PLAUSIBLE_MPP, SLIDE_SUFFIXES, Slide
 from benchmark.storage import fingerprint, key, lock, publish_text
@@ -142,7 +142,7 @@ def _predict_slide(
     with Slide(path) as opened:
         if not (opened.mpp or card.fallback_mpp):
             raise UserError(f"{path} states no usable resolution. Give its µm/px with --mpp.")
-    if name in done and done[name].fingerprint not in ("", fingerprint(path)):
+    if name in done and done[name].fingerprint != fingerprint(path):
         raise UserError(
             f"{out} holds the results of another slide called {name}. Choose another --out."
         )
@@ -184,6 +184,8 @@ def _card(record: RunRecord, mpp: float | None) -> Card:
 def _named(slides: Iterable[Path | str], card: Card, out: Path) -> dict[str, Path]:
     paths: dict[Path, Path] = {}
     for given in map(Path, slides):
+        if (given / RECORD_FILE).exists():
+            raise UserError(f"{given} is a second run. Give one; `status` shows each row's folder.")
         inside = (
             path
             for path in sorted(given.rglob("[!.]*"))

@@ -151,7 +151,8 @@ def verdict_tables(judged: dict[Scope, list[Judgement]]) -> list[Table]:
         ],
         corner="Comparison",
         caption=(
-            "Each 95% interval counts patients and seeds, and stands alone; p is corrected. "
+            "Each 95% interval counts patients and, if there are several, seeds. "
+            "Only p is corrected. "
             f"{patients}"
         ),
     )

@@ -157,5 +157,9 @@ def shown_ranks(low: int, high: int) -> str:
 
 
 def patients_remark(patients: int) -> str:
-    few = ", who are too few for an interval to mean much" if patients < FEW_PATIENTS else ""
+    few = (
+        ", who are too few for an interval or a test to mean much"
+        if patients < FEW_PATIENTS
+        else ""
+    )
     return f"{patients} patient{'s' * (patients != 1)}{few}"

@@ -45,7 +45,8 @@ def charts(analysis: Analysis) -> Iterator[Chart]:
     yield chart(
         "models",
         _models,
-        "mF1 of each model on annotated patches, with 95% intervals over patients. Dots are seeds.",
+        "mF1 of each model on annotated patches, with 95% intervals over patients. "
+        "Dots, if any, are seeds.",
     )
     if analysis.pairs["annotated"]:
         yield chart(

@@ -10,7 +10,7 @@ from benchmark.scoring.names import SCOPE_MEANINGS, Scope
 from benchmark.scoring.results import CohortRecord, RunRecord
 from benchmark.settings import SCALES, departures
 
-TCGA_REMARKS = {True: ", pretrained on TCGA", False: "", None: ", not known to be free of TCGA"}
+TCGA_REMARKS = {True: "Pretrained on TCGA", False: "", None: "Not known to be free of TCGA"}
 PAPER_COHORTS = ("tcga-coad", "inhouse-paad", "camelyon16")
 OUR_CHOICES = (
     "The paper states no optimiser, number of steps, batch mix, augmentation, split lists, number "
@@ -44,7 +44,8 @@ def notes(outcome: Outcome) -> list[str]:
     for row, record in outcome.records:
         changed = departures(record.settings, record.scale)
         for remark in (
-            record.encoder and f"Encoder {record.encoder}{TCGA_REMARKS[record.saw_tcga]}",
+            record.encoder and f"Encoder {record.encoder}",
+            TCGA_REMARKS[record.saw_tcga],
             changed and f"Not the default recipe ({changed})",
             not record.settings and "Predictions of another program, whose training is unchecked",
             record.still_improving and "Still improving at the last step",

@@ -39,7 +39,7 @@ def write_report(
 ) -> list[Path]:
     """The page, the Markdown, the LaTeX and each table's CSV. Unless `afresh`, a report of the
     very same runs is left as it is."""
-    folder = workspace.report(name + outcomes[0].suffix)
+    folder = workspace.report(name + next(each.suffix for each in outcomes if each.runs))
     pages = [folder / f"{folder.name}.{suffix}" for suffix in ("html", "md", "tex")]
     sheets = [folder / f"{slug(outcome.name)}.csv" for outcome in outcomes]
     stamp = key(
@@ -68,6 +68,8 @@ def _render(title: str, outcomes: Sequence[Outcome], folder: Path) -> Document:
     analyses = [Analysis(outcome) for outcome in outcomes]
     drawn = [[*galleries(a), *charts(a)] if a.outcome.scored_columns else [] for a in analyses]
     blocks = [block for pair in zip(analyses, drawn, strict=True) for block in _section(*pair)]
+    if len(outcomes) == 1:
+        blocks[0] = Heading("Results")
     blocks += [Heading("Verdicts on the paper's claims"), *verdict_tables(judge(analyses))]
     blocks += [Heading("Methods"), *filter(None, methods(outcomes))]
     blocks += [

@@ -87,11 +87,13 @@ def permutation_test(first: Sample, second: Sample) -> float:
 def effect_over_seeds(first: Sample, second: Sample) -> tuple[Interval, float]:
     """The difference in mF1 and its p-value, with the variances over patients and over seeds added.
 
-    A few seeds are too few to resample, so this is Welch's t. With one seed there is no answer.
+    A few seeds are too few to resample, so this is Welch's t. With one seed there is no p-value,
+    and the interval is over patients alone.
     """
-    effect, patients = paired_interval(first, second).value, first.patients
+    over_patients, patients = paired_interval(first, second), first.patients
     if min(first.seeds, second.seeds, patients) < 2:
-        return Interval(effect, math.nan, math.nan), math.nan
+        return over_patients, math.nan
+    effect = over_patients.value
     differences = first.resampled["mF1"] - second.resampled["mF1"]
     parts = [(np.nanvar(differences) * patients / (patients - 1), patients - 1)]
     parts += [(each.by_seed.var(ddof=1) / each.seeds, each.seeds - 1) for each in (first, second)]

@@ -38,7 +38,7 @@ def statuses(outcomes: list[Outcome]) -> list[Status]:
 
 def _state(run: RunOutcome, queued: set[str]) -> tuple[State, str]:
     if run.result:
-        return "done", ""
+        return "done", str(run.folder)
     try:
         with lock(run.folder, wait=False):
             pass

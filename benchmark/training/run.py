@@ -121,9 +121,10 @@ class Run:
 
     def _record(self, model: Segmenter, history: History, device: Device) -> RunRecord:
         plan, encoder = self.blueprint, self.blueprint.encoder
-        # Built-in starts are ImageNet's. Nothing is known of a plugin's.
-        plugin = keep_plugin(plan, self.folder)
-        saw_tcga = encoder.saw_tcga if encoder else False
+        sources = {
+            plan.model.architecture.pretrained_on_tcga,
+            encoder.saw_tcga if encoder else False,
+        }
         return RunRecord(
             notice=demo_notice(self.cohort.drawn, self.scale),
             key=self.key,
@@ -132,11 +133,11 @@ class Run:
             seed=self.seed,
             scale=self.scale,
             cohort=describe_cohort(self.cohort),
-            saw_tcga=(saw_tcga or None) if plugin and plan.start else saw_tcga,
+            saw_tcga=True in sources or (None if None in sources else False),
             settings=plan.recipe,
             encoder=encoder.name if encoder else None,
             weights={file.name: file.record for file in plan.weights},
-            plugin=plugin,
+            plugin=keep_plugin(plan, self.folder),
             parameters=sum(parameter.numel() for parameter in model.parameters()),
             curve=history.curve,
             best_step=history.best.step,

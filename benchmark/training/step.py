@@ -1,6 +1,7 @@
 """One optimiser step, made as quick as the device and the model allow."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -26,7 +27,11 @@ class Step:
         rate = torch.tensor(0.0, device=device.name) if device.captures else 0.0
         betas = settings.adam_beta1, settings.adam_beta2
         self.optimiser = torch.optim.Adam(
-            model.parameters(), rate, betas, fused=True, capturable=device.is_cuda
+            model.parameters(),
+            rate,
+            betas,
+            fused=True,
+            capturable=device.captures and device.is_cuda,
         )
 
     def __call__(self, batch: dict[str, Tensor], rate: float, seed: int) -> Tensor:
@@ -44,6 +49,7 @@ class Step:
             with self._undone():
                 self(batch, 0.0, 0)
 
+        warnings.filterwarnings("ignore", ".*capturable=True")  # Trial steps are not captured.
         self._model.train()
         plain = self._loss
         self._loss = self._device.compile(plain, trial)

@@ -1,0 +1,138 @@
+"""Kills, full disks and commands that share a work directory."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+from making import make_cohort, write
+
+from benchmark.errors import UserError
+from benchmark.reporting.outcome import latest_outcomes
+from benchmark.storage import Rows
+from benchmark.suites.launch import launch
+from benchmark.suites.local import Local
+from benchmark.suites.plan import Choices, make_plans
+from benchmark.suites.site import Site, read_site
+from benchmark.suites.status import statuses
+from benchmark.training.device import Device
+from benchmark.workspace import Workspace
+
+LOGGING_MODEL = """
+import os, time
+from torch import nn
+from baselines import register
+
+class Net(nn.Sequential):
+    def forward(self, image):
+        if self.training:
+            with open(os.environ["STEP_LOG"], "a") as log:
+                log.write(".")
+            time.sleep(0.02)
+        return super().forward(image)
+
+@register("net")
+def net(classes):
+    return Net(nn.Conv2d(3, 8, 1), nn.BatchNorm2d(8), nn.Dropout(), nn.Conv2d(8, classes, 1))
+"""
+STEPS = 120
+
+
+def command(folder):
+    if not (folder / "cohort").exists():
+        make_cohort(folder / "cohort")
+        write(folder / "plugin.py", LOGGING_MODEL)
+    flags = f"--scale demo --models net --set steps={STEPS} --set validations=6 --set batch_size=4"
+    return ["run", "--data", folder / "cohort", "--plugin", folder / "plugin.py", *flags.split()]
+
+
+def start(folder, workdir, *flags):
+    arguments = [
+        sys.executable,
+        "-m",
+        "benchmark",
+        *command(folder),
+        "--workdir",
+        folder / workdir,
+        *flags,
+    ]
+    environment = os.environ | {"STEP_LOG": str(folder / f"{workdir}.log")}
+    return subprocess.Popen(
+        arguments,
+        env=environment,
+        start_new_session=True,
+        # A shell that starts the tests in the background has them ignore Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def steps_taken(folder, workdir):
+    log = folder / f"{workdir}.log"
+    return log.stat().st_size if log.exists() else 0
+
+
+def weights(workdir):
+    return [file.read_bytes() for file in sorted(workdir.rglob("model.safetensors"))]
+
+
+def test_killed_and_concurrent_commands_end_as_one_unbroken_command(tmp_path):
+    def states():
+        return [
+            each.state
+            for each in statuses(latest_outcomes(["table1"], Workspace.at(tmp_path / "broken")))
+        ]
+
+    together = [start(tmp_path, "shared", "--seeds", "0,1", "--jobs", "1") for _ in range(2)]
+    assert [(each.communicate(), each.returncode)[1] for each in together] == [0, 0]
+    assert steps_taken(tmp_path, "shared") == 2 * STEPS
+
+    for stop, after in ((signal.SIGKILL, 35), (signal.SIGINT, 85)):
+        process = start(tmp_path, "broken")
+        while steps_taken(tmp_path, "broken") < after:
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.01)
+        assert states() == ["running"]
+        os.killpg(process.pid, stop)
+        assert "Traceback" not in process.communicate()[1] and process.returncode
+        assert states() == ["to do"]
+    start(tmp_path, "broken").communicate()
+    assert states() == ["done"] and STEPS < steps_taken(tmp_path, "broken") < 2 * STEPS
+    assert weights(tmp_path / "broken") == weights(tmp_path / "shared")[:1]
+
+
+def test_work_that_would_fill_the_disk_is_refused_first(root, workspace, monkeypatch):
+    plans = make_plans("table1", Choices("demo", ["unet"]), [str(make_cohort(root))], [], workspace)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5_000_000))
+    with pytest.raises(UserError, match="Make room"):  # The patches alone would fit.
+        launch(plans, Local([Device("cpu", 1)]), print)
+    assert not (workspace.cache / "patches").exists() and not (workspace.root / "runs").exists()
+
+
+def test_a_write_that_fills_the_disk_leaves_nothing_that_looks_whole(tmp_path):
+    def rows():
+        yield bytearray(4)
+        raise OSError(28, "No space left on device")
+
+    with pytest.raises(OSError, match="No space"):
+        Rows(tmp_path / "patches.bin", 2, (4,)).write(rows())
+    assert not list(tmp_path.glob("*.bin"))
+
+
+@pytest.mark.parametrize(
+    ("time", "minutes"),
+    {90: 90, "90:30": 91, "12:00:00": 720, "2-3": 3060, "2-3:05": 3065, "1-00:10:00": 1450}.items(),
+)
+def test_times_are_read_as_sbatch_reads_them(time, minutes):
+    assert Site(time=time).time == minutes
+
+
+@pytest.mark.parametrize("line", ['partition = "a\\nrm x"', 'time = "soon"', 'partiton = "gpu"'])
+def test_a_faulty_site_file_names_its_key(tmp_path, line):
+    with pytest.raises(UserError, match=f"site.toml.*{line.split()[0]}"):
+        read_site(write(tmp_path / "site.toml", line))
