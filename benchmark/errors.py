@@ -1,8 +1,11 @@
 """Mistakes that a user can mend, as opposed to faults of the program."""
 
 import sys
+import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -30,6 +33,13 @@ def reading(path: object, kind: str) -> Iterator[None]:
         raise UserError(
             f"{path} cannot be read as {kind}: {str(error).rstrip('.') or type(error).__name__}."
         ) from error
+
+
+def read_toml(file: Path, kind: str, max_mib: int = 1) -> dict[str, Any]:
+    with reading(file, kind):
+        if file.stat().st_size > max_mib << 20:
+            raise ValueError(f"it is over {max_mib} MiB")
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
 
 
 def explain(error: ValidationError) -> str:

@@ -96,6 +96,10 @@ def test_outlines_are_valid_and_hold_exactly_their_objects_pixels(seed, smoothin
     }
     for each in tracer.objects(0):
         assert each.outline.is_valid and each.outline.geom_type == "Polygon"
+        painted = each.stage * shapely.contains_xy(each.outline, xs, ys)
+        for value, part in each.minorities.items():
+            painted[shapely.contains_xy(part, xs, ys)] = value
+        np.testing.assert_array_equal(painted, mask * (painted > 0))
         inside = shapely.contains_xy(each.outline, xs, ys)
         assert (each.stage, each.confidence) == pytest.approx(expected.pop(inside.tobytes()))
     assert not expected

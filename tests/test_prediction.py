@@ -123,7 +123,12 @@ def test_exports_of_a_known_mask(root, workspace, tmp_path):
         root / "dataset.toml", CARD.replace('"tumour"', '"e-TLS", "sel-TLS"') + "patch_size = 96\n"
     )
     ring = feature("sel-TLS", square(100, 100, 200), square(180, 180, 40))
-    write(root / "annotations/s0.geojson", geojson(ring, feature("e-TLS", square(500, 40, 100))))
+    write(
+        root / "annotations/s0.geojson",
+        geojson(
+            ring, feature("e-TLS", square(500, 40, 100)), feature("e-TLS", square(100, 100, 60))
+        ),
+    )
     slide = load(root, workspace).slides[0]
     moved = slide.survey.frame._replace(scan_origin=(30, 20))
     patches = SlidePatches(slide, "tissue")
@@ -139,6 +144,9 @@ def test_exports_of_a_known_mask(root, workspace, tmp_path):
     assert row["all_per_mm2_of_tissue"] == pytest.approx(2 / (0.384 * 0.256))
     expected = np.zeros((256, 384), np.uint8)
     expected[50:150, 50:150], expected[90:110, 90:110], expected[20:70, 250:300] = 2, 0, 1
+    expected[50:80, 50:80] = 1
+    areas = inspect_file(tmp_path / "s0.geojson", str(root), None)["areas"]
+    assert list(areas.values()) == pytest.approx(4 * np.bincount(expected.ravel())[1:], rel=0.01)
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "s0_mask.tif"), expected)
     np.testing.assert_array_equal(
         tifffile.imread(tmp_path / "s0_mask.tif", key=1), expected[2::4, 2::4]

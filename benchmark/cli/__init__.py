@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
 
+import io
 import sys
 import warnings
 
@@ -26,6 +27,8 @@ app.add_typer(boards.app, name="leaderboard")
 
 def main() -> None:
     warnings.filterwarnings("ignore", ".*torch.jit.script")  # Meant for torch-geometric's authors.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Hours of work must not end on a missing glyph.
+        sys.stdout.reconfigure(errors="replace")
     try:
         app()
     except Exception as error:

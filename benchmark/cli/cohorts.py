@@ -45,7 +45,7 @@ def check(
         )
     else:
         print("\n\n".join(map(summary, cohorts)))
-    say(f"Wrote {' and '.join(map(str, pages + files))}.")
+    say(f"Wrote {', '.join(map(str, pages + files))}.")
     if any(cohort.blocked for cohort in cohorts):
         raise Exit(1)
 

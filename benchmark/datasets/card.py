@@ -1,7 +1,6 @@
 """A dataset card: the one TOML file that tells the loader about a cohort."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,13 +14,13 @@ from pydantic import (
     model_validator,
 )
 
-from benchmark.errors import UserError, explain, reading
+from benchmark.errors import UserError, explain, read_toml, reading
 from benchmark.labels.legend import IGNORE, MARKER, REGION, SKIP, Legend, spelling
 from benchmark.slides.slide import PLAUSIBLE_MPP
 
 BUILT_IN = Path(__file__).parent / "cards"
 CARD_FILE = "dataset.toml"
-MAX_CARD_BYTES = 4 << 20
+MAX_CARD_MIB = 4
 ADDED_TO_THE_BASE = ("exclude", "negative", "partial", "ignore", "skip", "region")
 
 
@@ -211,10 +210,8 @@ def _parse(file: Path) -> dict[str, Any]:
     def beside(path: str) -> Path:
         return file.parent / Path(path).expanduser()
 
+    keys = read_toml(file, "a dataset card", MAX_CARD_MIB)
     with reading(file, "a dataset card"):
-        if file.stat().st_size > MAX_CARD_BYTES:
-            raise ValueError(f"it is over {MAX_CARD_BYTES >> 20} MiB")
-        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         keys |= {
             key: beside(keys[key]) if keys[key] else None
             for key in ("root", "manifest", "split")

@@ -16,6 +16,8 @@ MARKS = {
     "MultiLineString": "lines",
 }
 ANNOTATIONS = ("annotation", "PathAnnotationObject")
+MINORITY_PART = "Predicted minority stage"
+"""The name of the only detections that are drawn: those that `predict` nests in an object."""
 
 
 def read_qupath(document: Any, frame: Frame | None) -> Drawing:
@@ -41,7 +43,11 @@ def _features(document: Any) -> list[Any]:
     if document["type"] != "Feature":
         return [{"geometry": document}]
     properties = document.get("properties") or {}
-    return [document, *_features(properties.get("childObjects", properties.get("children", [])))]
+    children = _features(properties.get("childObjects", properties.get("children", [])))
+    for child in children:
+        if (own := child.get("properties") or {}).get("name") == MINORITY_PART:
+            own["objectType"] = "annotation"
+    return [document, *children]
 
 
 def _object_type(feature: Any, properties: Any) -> Any:

@@ -11,9 +11,11 @@ import numpy as np
 import shapely
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 from shapely.geometry import mapping
+from shapely.geometry.base import BaseGeometry
 
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.labels.legend import spelling
+from benchmark.labels.qupath import MINORITY_PART
 from benchmark.palette import class_colours
 from benchmark.prediction.outlines import Found
 from benchmark.slides.slide import Slide
@@ -85,32 +87,33 @@ class Findings:
         )
 
     def write_geojson(self, path: Path) -> None:
-        """In level-0 pixels from the scan's bounds, as QuPath counts them."""
-        classes, origin = self.slide.card.classes, self.slide.survey.frame.scan_origin
-        colours = class_colours(classes)
+        """One annotation an object. Its minority stages are detections inside it, which QuPath
+        does not count as annotations."""
         features = [
-            {
-                "type": "Feature",
-                "geometry": mapping(
-                    shapely.transform(
-                        each.outline, lambda xy: (xy * self.downsample - origin).round(3)
-                    )
-                ),
-                "properties": {
-                    "objectType": "annotation",
-                    "name": f"Object {number}",
-                    "classification": {
-                        "name": classes[each.stage],
-                        "color": ImageColor.getrgb(colours[classes[each.stage]]),
-                    },
-                    "measurements": self._measurements(each),
-                    "metadata": {"model": self.provenance},
-                },
-            }
+            self._feature(
+                each.outline,
+                each.stage,
+                objectType="annotation",
+                name=f"Object {number}",
+                measurements=self._measurements(each),
+                metadata={"model": self.provenance},
+                childObjects=[
+                    self._feature(part, value, objectType="detection", name=MINORITY_PART)
+                    for value, part in each.minorities.items()
+                ],
+            )
             for number, each in enumerate(self.objects, 1)
         ]
         collection = {"type": "FeatureCollection", "features": features}
         publish_text(path, json.dumps(collection, allow_nan=False, separators=(",", ":")))
+
+    def _feature(self, outline: BaseGeometry, value: int, **properties: Any) -> dict[str, Any]:
+        """In level-0 pixels from the scan's bounds, as QuPath counts them."""
+        classes, origin = self.slide.card.classes, self.slide.survey.frame.scan_origin
+        placed = shapely.transform(outline, lambda xy: (xy * self.downsample - origin).round(3))
+        colour = ImageColor.getrgb(class_colours(classes)[classes[value]])
+        properties["classification"] = {"name": classes[value], "color": colour}
+        return {"type": "Feature", "geometry": mapping(placed), "properties": properties}
 
     def write_overlay(self, path: Path) -> None:
         longest, classes = max(self.slide.survey.frame[:2]), self.slide.card.classes

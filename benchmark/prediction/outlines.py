@@ -12,8 +12,10 @@ from shapely.geometry.base import BaseGeometry
 
 from benchmark.labels.outlines import Floats
 from benchmark.scoring.metrics import Counts
-from benchmark.scoring.objects import Pieces
+from benchmark.scoring.objects import Numbers, Pieces
 from benchmark.scoring.tally import Patch
+
+WHOLE = 0
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Found:
     confidence: float
     outline: BaseGeometry
     """In the pixels of the mask."""
+    minorities: dict[int, BaseGeometry]
+    """The parts of it that have another class than its stage."""
 
 
 class Tracer:
@@ -31,45 +35,59 @@ class Tracer:
 
     def __init__(self, classes: int) -> None:
         self._pieces = Pieces(classes)
-        self._polygons: dict[int, list[BaseGeometry]] = defaultdict(list)
+        self._polygons: dict[tuple[int, int], list[BaseGeometry]] = defaultdict(list)
+        """By piece, and by class or `WHOLE`."""
         self._confidence: dict[int, float] = {}
 
     def add(self, patch: Patch) -> None:
         if (pieces := self._pieces.add(patch.box, patch.prediction)) is None:
             return
-        foreground, side = pieces >= 0, len(pieces)
+        foreground = pieces >= 0
         if patch.confidence:
             numbers = pieces[foreground]
             sums = np.bincount(numbers - (first := numbers.min()), patch.confidence()[foreground])
             self._confidence.update(enumerate(sums.tolist(), first))
-        corner = np.rint(np.divide(patch.box[:2], patch.box.right - patch.box.left) * side)
-        for rings in _trace(foreground):
-            # Every vertex but the patch's corners lies half a pixel from the pixel that it bounds.
+        corner = np.rint(np.divide(patch.box[:2], patch.box.right - patch.box.left) * len(pieces))
+        present = np.flatnonzero(np.bincount(patch.prediction[foreground])).tolist()
+        if len(present) == 1:
+            self._outline(pieces, corner, WHOLE, *present)
+            return
+        self._outline(pieces, corner, WHOLE)
+        for value in present:
+            self._outline(np.where(patch.prediction == value, pieces, -1), corner, value)
+
+    def objects(self, min_pixels: float) -> list[Found]:
+        """The largest first."""
+        objects, members = self._pieces.join(), defaultdict(list)
+        areas, found = objects.areas, []
+        for piece, number in enumerate(objects.of_piece.tolist()):
+            if areas[number] >= min_pixels:
+                members[number].append(piece)
+        for number in sorted(members, key=lambda number: -areas[number]):
+            pixels, pieces = objects.pixels[number], members[number]
+            stage, sure = int(pixels.argmax()), sum(self._confidence.get(p, np.nan) for p in pieces)
+            others = [value for value in np.flatnonzero(pixels).tolist() if value != stage]
+            minorities = {value: self._joined(pieces, value) for value in others}
+            found.append(
+                Found(stage, pixels, sure / areas[number], self._joined(pieces, WHOLE), minorities)
+            )
+        return found
+
+    def _outline(self, pieces: Numbers, corner: Floats, *kinds: int) -> None:
+        for rings in _trace(pieces >= 0):
+            # Every vertex lies within half a pixel of the centre of a pixel that it bounds.
             x, y = rings[0][0]
             piece = pieces[
                 max(int(y - 0.5), 0) : int(y + 1), max(int(x - 0.5), 0) : int(x + 1)
             ].max()
             shell, *holes = (ring + corner for ring in rings)
-            self._polygons[piece].append(shapely.Polygon(shell, holes))
+            polygon = shapely.Polygon(shell, holes)
+            for kind in kinds:
+                self._polygons[piece, kind].append(polygon)
 
-    def objects(self, min_pixels: float) -> list[Found]:
-        """The largest first."""
-        objects, members = self._pieces.join(), defaultdict(list)
-        areas, stages = objects.areas, objects.stages
-        for piece, number in enumerate(objects.of_piece.tolist()):
-            if areas[number] >= min_pixels:
-                members[number].append(piece)
-        return [
-            Found(
-                int(stages[number]),
-                objects.pixels[number],
-                sum(self._confidence.get(piece, np.nan) for piece in pieces) / areas[number],
-                shapely.union_all([p for piece in pieces for p in self._polygons[piece]]).simplify(
-                    0
-                ),
-            )
-            for number, pieces in sorted(members.items(), key=lambda item: -areas[item[0]])
-        ]
+    def _joined(self, pieces: list[int], kind: int) -> BaseGeometry:
+        polygons = [each for piece in pieces for each in self._polygons.get((piece, kind), ())]
+        return shapely.union_all(polygons).simplify(0)
 
 
 def _trace(foreground: NDArray[np.bool_]) -> list[list[Floats]]:

@@ -4,17 +4,15 @@ import getpass
 import re
 import shutil
 import subprocess
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from benchmark.errors import UserError, explain, reading
+from benchmark.errors import UserError, explain, read_toml
 
 JOB_FILE = "slurm-job.txt"
 """In a run's folder: the id of the job that was last submitted for it."""
-MAX_BYTES = 1 << 20
 Word = Annotated[str, Field(pattern=r"^[^\s]+$")]
 
 
@@ -67,10 +65,7 @@ class Site(BaseModel):
 
 
 def read_site(file: Path) -> Site:
-    with reading(file, "a SLURM site file"):
-        if file.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
-        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    keys = read_toml(file, "a SLURM site file")
     try:
         return Site.model_validate(keys)
     except ValidationError as error:

@@ -1,16 +1,14 @@
 """A suite: the rows and cohorts of one table, in a small TOML file."""
 
-import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from benchmark.errors import UserError, explain, reading
+from benchmark.errors import UserError, explain, read_toml
 from benchmark.scoring.names import METRICS, Metric
 
 BUILT_IN = Path(__file__).parent / "builtin"
-MAX_BYTES = 1 << 20
 
 
 class Row(BaseModel):
@@ -76,10 +74,7 @@ def find_suite(name: str) -> Suite:
             f"No suite is called {name!r}. Choose from {', '.join(built_in_suites())}, or give a "
             "file."
         )
-    with reading(file, "a suite"):
-        if file.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
-        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    keys = read_toml(file, "a suite")
     try:
         suite = Suite.model_validate({"name": file.stem, "title": file.stem} | keys)
     except ValidationError as error:
