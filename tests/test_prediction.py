@@ -21,7 +21,7 @@ from benchmark.datasets.store import SlidePatches
 from benchmark.errors import UserError
 from benchmark.prediction import predict
 from benchmark.prediction.evaluation import evaluate, held_out_cohort
-from benchmark.prediction.slides import export
+from benchmark.prediction.folder import export
 from benchmark.scoring.external import Outsider, score_predictions
 from benchmark.scoring.metrics import mean_scores
 from benchmark.scoring.results import Result
@@ -111,6 +111,8 @@ def test_predict_overwrites_nothing_that_is_not_its_own(trained, tmp_path):
     assert "is kept" in str(predict(run, root / "slides/s0.tif", tmp_path).failures)
     assert labels.read_text() == "a pathologist's work"
     predict(run, root / "slides/s1.tif", tmp_path)
+    write(tmp_path / "s1.geojson", "corrected in QuPath")
+    assert "is kept" in str(predict(run, root / "slides/s1.tif", tmp_path, min_area=5).failures)
     namesake = tumour_slide(tmp_path / "other/s1.tif", 50)
     assert "another slide" in str(predict(run, namesake, tmp_path).failures)
     with pytest.raises(UserError, match="share a name"):

@@ -1,6 +1,5 @@
 """One pass over a slide and its labels: resolution, grid, truth totals and faults. Cached."""
 
-import math
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +11,9 @@ from pydantic import BaseModel, ValidationError
 
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery import Entry
+from benchmark.datasets.findings import label_findings, slide_findings
 from benchmark.datasets.imported import adopt_grid
-from benchmark.datasets.problems import Problem, notice
+from benchmark.datasets.problems import Problem
 from benchmark.errors import UserError, reading, some
 from benchmark.labels.images import LabelImage
 from benchmark.labels.legend import BACKGROUND, IGNORE
@@ -28,8 +28,6 @@ from benchmark.storage import Rows, digest, fingerprint, key, lock, publish_text
 
 VERSION = 1
 DRAWN_MARK = "Drawn by gncaf-bench for its demo; not a patient's tissue"
-MAX_OFF_SLIDE = 0.1
-NOTED_OFF_TISSUE = 0.01
 MAX_CANVAS_MM2 = 25_000
 HOW_TO_EXCLUDE = 'exclude = ["{0}"] in the card, or yes in an `exclude` column of the manifest'
 
@@ -272,63 +270,6 @@ def _measure(
         feature_width=feature_width,
         problems=[],
     )
-    survey.problems.extend(_slide_findings(card, entry, slide, survey))
-    survey.problems.extend(_label_findings(card, entry, labels, survey))
+    survey.problems.extend(slide_findings(card, entry, slide, survey))
+    survey.problems.extend(label_findings(card, entry, labels, survey))
     return survey, np.hstack([grid.corners, grid.cells, counts])
-
-
-def _slide_findings(card: Card, entry: Entry, slide: Slide, survey: Survey) -> list[Problem]:
-    found = []
-    if slide.mpp and not math.isclose(slide.mpp, survey.mpp, rel_tol=0.02):
-        found.append(f"The file says {slide.mpp:g} µm/px; the stated {survey.mpp:g} is used.")
-    if survey.mpp > 1.25 * card.mpp:
-        found.append(
-            f"At {survey.mpp:g} µm/px it is coarser than the card's {card.mpp:g}, and is enlarged."
-        )
-    if not math.isclose(span := survey.step * survey.mpp, card.patch_size * card.mpp, rel_tol=0.02):
-        found.append(
-            f"Its imported patches span {span:.0f} µm, not {card.patch_size * card.mpp:g}."
-        )
-    if not survey.patches:
-        found.append("No tissue was found, so it has no patches.")
-    if slide.damage:
-        places = some(
-            f"({box.left:.0f}, {box.top:.0f}) at level {level}"
-            for level, box in sorted(slide.damage)
-        )
-        effect = (
-            "Those pixels are ignored in training and scores"
-            if survey.damage
-            else "A finer level is read there"
-        )
-        found.append(f"{entry.path.name} has corrupt tiles: {places}. {effect}.")
-    return [notice(entry.id, message) for message in found]
-
-
-def _label_findings(card: Card, entry: Entry, labels: Labels, survey: Survey) -> list[Problem]:
-    found = []
-    if labels.not_drawn:
-        kinds = ", ".join(f"{kind}: {count}" for kind, count in sorted(labels.not_drawn.items()))
-        found.append(notice(entry.id, f"Not drawn from {entry.labels[0].name}: {kinds}."))
-    if entry.negative and survey.classes:
-        found.append(
-            Problem(entry.id, f"It is declared negative, but {entry.labels[0]} holds foreground.")
-        )
-    off_slide = labels.share_outside(*survey.frame[:2])
-    missed = sum(survey.missed) / max(sum(survey.missed) + sum(survey.pixels[1:]), 1)
-    off_tissue = (1 - off_slide) * missed
-    if off_slide + off_tissue > NOTED_OFF_TISSUE:
-        blocking = off_slide > MAX_OFF_SLIDE or off_tissue > card.max_off_tissue
-        advice = (
-            "Were they drawn at another scale, or for another slide? Mend them or exclude the "
-            "slide. If the tissue is only too pale to find, raise max_off_tissue in the card."
-            if blocking
-            else "What is off the tissue counts as missed."
-        )
-        shares = f"{off_slide:.0%} lies off the slide and {off_tissue:.0%} off the tissue"
-        found.append(
-            Problem(
-                entry.id, f"Of the labels in {entry.labels[0].name}, {shares}. {advice}", blocking
-            )
-        )
-    return found

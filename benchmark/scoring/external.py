@@ -12,9 +12,10 @@ import numpy as np
 from benchmark.console import meter
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.discovery import LABEL_SUFFIXES
+from benchmark.datasets.findings import MAX_OFF_SLIDE
 from benchmark.datasets.naming import folded, slide_id, without_label_word
 from benchmark.datasets.store import SlidePatches
-from benchmark.datasets.survey import MAX_OFF_SLIDE, SurveyedSlide, open_labels
+from benchmark.datasets.survey import SurveyedSlide, open_labels
 from benchmark.errors import UserError, some
 from benchmark.labels.files import LabelFile
 from benchmark.labels.legend import BACKGROUND

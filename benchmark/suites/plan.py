@@ -66,6 +66,8 @@ class PlannedRow:
     @property
     def is_unchanged(self) -> bool:
         """Whether its models read the very settings that the suite gives them."""
+        if any(run.cohort.card.features for run in self.runs):
+            return False  # They bring a grid of their own.
         plans = [run.blueprint for run in self.runs]
         return all(
             each.recipe == replace(each, settings=self.own_settings).recipe for each in plans

@@ -11,7 +11,7 @@ from making import CARD, feature, geojson, make_cohort, square, write, write_spa
 from benchmark.datasets.card import find_card
 from benchmark.datasets.discovery import Entry
 from benchmark.datasets.survey import survey_slide
-from benchmark.prediction.slides import export
+from benchmark.prediction.folder import export
 from benchmark.training.device import choose_devices
 from benchmark.training.trained import TrainedRun
 

@@ -1,0 +1,74 @@
+"""What is worth saying of a slide and its labels, once they have been measured."""
+
+import math
+from typing import TYPE_CHECKING
+
+from benchmark.datasets.card import Card
+from benchmark.datasets.discovery import Entry
+from benchmark.datasets.problems import Problem, notice
+from benchmark.errors import some
+from benchmark.labels.truth import Labels
+from benchmark.slides.slide import Slide
+
+if TYPE_CHECKING:
+    from benchmark.datasets.survey import Survey
+
+MAX_OFF_SLIDE = 0.1
+NOTED_OFF_TISSUE = 0.01
+
+
+def slide_findings(card: Card, entry: Entry, slide: Slide, survey: "Survey") -> list[Problem]:
+    found = []
+    if slide.mpp and not math.isclose(slide.mpp, survey.mpp, rel_tol=0.02):
+        found.append(f"The file says {slide.mpp:g} µm/px; the stated {survey.mpp:g} is used.")
+    if survey.mpp > 1.25 * card.mpp:
+        found.append(
+            f"At {survey.mpp:g} µm/px it is coarser than the card's {card.mpp:g}, and is enlarged."
+        )
+    if not math.isclose(span := survey.step * survey.mpp, card.patch_size * card.mpp, rel_tol=0.02):
+        found.append(
+            f"Its imported patches span {span:.0f} µm, not {card.patch_size * card.mpp:g}."
+        )
+    if not survey.patches:
+        found.append("No tissue was found, so it has no patches.")
+    if slide.damage:
+        places = some(
+            f"({box.left:.0f}, {box.top:.0f}) at level {level}"
+            for level, box in sorted(slide.damage)
+        )
+        effect = (
+            "Those pixels are ignored in training and scores"
+            if survey.damage
+            else "A finer level is read there"
+        )
+        found.append(f"{entry.path.name} has corrupt tiles: {places}. {effect}.")
+    return [notice(entry.id, message) for message in found]
+
+
+def label_findings(card: Card, entry: Entry, labels: Labels, survey: "Survey") -> list[Problem]:
+    found = []
+    if labels.not_drawn:
+        kinds = ", ".join(f"{kind}: {count}" for kind, count in sorted(labels.not_drawn.items()))
+        found.append(notice(entry.id, f"Not drawn from {entry.labels[0].name}: {kinds}."))
+    if entry.negative and survey.classes:
+        found.append(
+            Problem(entry.id, f"It is declared negative, but {entry.labels[0]} holds foreground.")
+        )
+    off_slide = labels.share_outside(*survey.frame[:2])
+    missed = sum(survey.missed) / max(sum(survey.missed) + sum(survey.pixels[1:]), 1)
+    off_tissue = (1 - off_slide) * missed
+    if off_slide + off_tissue > NOTED_OFF_TISSUE:
+        blocking = off_slide > MAX_OFF_SLIDE or off_tissue > card.max_off_tissue
+        advice = (
+            "Were they drawn at another scale, or for another slide? Mend them or exclude the "
+            "slide. If the tissue is only too pale to find, raise max_off_tissue in the card."
+            if blocking
+            else "What is off the tissue counts as missed."
+        )
+        shares = f"{off_slide:.0%} lies off the slide and {off_tissue:.0%} off the tissue"
+        found.append(
+            Problem(
+                entry.id, f"Of the labels in {entry.labels[0].name}, {shares}. {advice}", blocking
+            )
+        )
+    return found
