@@ -3,23 +3,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from making import PINK, WHITE, canvas, make_cohort, write_slide
+from making import PINK, WHITE, canvas, load, make_cohort, write_slide
 from safetensors.torch import load_file
 from sklearn.metrics import confusion_matrix
 from torch import nn
 
-from benchmark.datasets.store import feature_rows
+from benchmark.datasets.store import SlidePatches, View, feature_rows
 from benchmark.errors import UserError
 from benchmark.scoring.results import Result, result_file
 from benchmark.scoring.tally import PixelTally
 from benchmark.settings import SCALES
 from benchmark.suites.plan import Choices, make_plans
 from benchmark.suites.prepare import Preparation
-from benchmark.training import checkpoints
+from benchmark.training import checkpoints, features
 from benchmark.training.batches import PatchSet, TrainingBatches
 from benchmark.training.device import Device
 from benchmark.training.inference import Predictor
 from benchmark.training.loop import learning_rate, validation_steps
+from benchmark.training.sources import Sources
 from benchmark.workspace import Workspace
 
 CPU = Device("cpu", threads=1)
@@ -53,9 +54,9 @@ def plan_run(tmp_path_factory):
         )
         [run] = planned.runs
         for number, slide in enumerate(run.cohort.slides if run.blueprint.encoder else []):
-            features = np.zeros((slide.survey.patches, 512))
-            features[:, 0], features[:, 1:3] = number, slide.layout()[0].cells
-            feature_rows(slide, run.blueprint.encoder.key, 512).write([features])
+            nodes = np.zeros((slide.survey.patches, 512))
+            nodes[:, 0], nodes[:, 1:3] = number, slide.layout()[0].cells
+            feature_rows(slide, run.blueprint.encoder.key, 512).write([nodes])
         Preparation.for_runs([run], "test", workspace).carry_out([CPU])
         return run
 
@@ -232,3 +233,24 @@ def test_loading_workers_change_nothing(plan_run, monkeypatch):
     run = plan_run("hooknet+gncaf", "with-workers")
     monkeypatch.setattr(Device, "loaders", 2)
     assert outcome(run) == alone
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("loaders", [0, 2])
+def test_each_slide_gets_its_own_features_though_another_command_stores_one_meanwhile(
+    root, workspace, monkeypatch, loaders
+):
+    monkeypatch.setattr(Device, "loaders", loaders)
+    monkeypatch.setattr(features, "BATCH", 4)
+    slides = load(make_cohort(root), workspace).slides
+    source = Sources({}).encoder(SCALES["demo"])
+    encoder, stored = (
+        features.SlideEncoder(source, CPU),
+        [feature_rows(slide, source.key, 512) for slide in slides],
+    )
+    encoder.encode(slides, lambda _: stored[2].is_complete() or stored[2].write(np.ones((6, 512))))
+
+    assert (stored.pop(2).read(range(6)) == 1).all()
+    for slide, rows in zip(slides[:2] + slides[3:], stored, strict=True):
+        images = torch.from_numpy(SlidePatches(slide, "tissue").read(range(6), View(source.size)))
+        np.testing.assert_allclose(rows.read(range(6)), encoder.features(images), atol=1e-4)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import submitit
-from submitit.core.utils import FailedJobError
+from submitit.core.utils import DelayedSubmission, FailedJobError
 
 from benchmark.console import meter, say
 from benchmark.errors import UserError
@@ -29,13 +29,16 @@ GRACE_SECONDS = 20
 """A network file system may show a job's files only some time after the job has ended."""
 
 
-class Requeueable(submitit.helpers.Checkpointable):
+class Requeueable:
     """Started again when it is pre-empted or out of time. It resumes from what it stored."""
 
     def __call__(
         self, work: Callable[[list[Device]], object], device: str, small_models: bool
     ) -> None:
         work(choose_devices(device, small_models, jobs=1))
+
+    def checkpoint(self, *arguments: Any) -> DelayedSubmission:
+        return DelayedSubmission(self, *arguments)
 
 
 @dataclass

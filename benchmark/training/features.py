@@ -1,8 +1,10 @@
 """Encoding every tissue patch of a slide once, for all the runs that use that encoder."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from benchmark.datasets.store import SlidePatches, View, feature_rows
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.errors import UserError
 from benchmark.settings import SCALES
+from benchmark.storage import Rows
 from benchmark.training.batches import load
 from benchmark.training.device import Device
 from benchmark.training.inference import Report
@@ -24,12 +27,28 @@ PARAMETERS_WORTH_COMPILING = 50_000_000
 
 
 class _Images(Dataset[dict[str, Tensor]]):
-    def __init__(self, patches: SlidePatches, view: View) -> None:
-        self._patches, self._view = patches, view
+    """The batches of many slides, so that one set of loaders serves them all."""
 
-    def __getitem__(self, start: int) -> dict[str, Tensor]:
-        rows = range(len(self._patches))[start : start + BATCH]
-        return {"image": torch.from_numpy(self._patches.read(rows, self._view))}
+    def __init__(self, slides: Sequence[SurveyedSlide], view: View) -> None:
+        self._slides, self._view = slides, view
+        self._open: SlidePatches | None = None
+        self.starts = [
+            (number, start)
+            for number, slide in enumerate(slides)
+            for start in range(0, slide.survey.patches, BATCH)
+        ]
+
+    def __getitem__(self, batch: int) -> dict[str, Tensor]:
+        number, start = self.starts[batch]
+        if self._open is None or self._open.slide is not self._slides[number]:
+            self.close()
+            self._open = SlidePatches(self._slides[number], "tissue")
+        rows = range(len(self._open))[start : start + BATCH]
+        return {"image": torch.from_numpy(self._open.read(rows, self._view))}
+
+    def close(self) -> None:
+        if self._open is not None:
+            self._open.close()
 
 
 class SlideEncoder:
@@ -55,22 +74,25 @@ class SlideEncoder:
             return self._network(images)[:count].float()
 
     def encode(self, slides: Sequence[SurveyedSlide], report: Report) -> None:
-        done, total = 0, sum(slide.survey.patches for slide in slides)
+        def rows(slide: SurveyedSlide) -> Rows:
+            return feature_rows(slide, self._source.key, self._source.width)
 
-        def blocks(patches: SlidePatches) -> Iterator[NDArray[np.float32]]:
-            nonlocal done
-            images = _Images(patches, View(self._source.size))
-            for batch in load(images, range(0, len(patches), BATCH), self._device):
-                if not np.isfinite(block := self.features(batch["image"]).cpu().numpy()).all():
-                    slide = patches.slide.entry.id
-                    raise UserError(f"The encoder's features for {slide} are not finite.")
-                done += len(block)
-                report(done / total)
-                yield block
+        slides = [slide for slide in slides if not rows(slide).is_complete()]
+        with closing(_Images(slides, View(self._source.size))) as images:
+            stream = self._blocks(images, slides, report)
+            for slide in slides:
+                rows(slide).write(blocks := islice(stream, -(-slide.survey.patches // BATCH)))
+                deque(blocks, 0)  # They are left unread if another command stored them meanwhile.
 
-        for slide in slides:
-            with closing(SlidePatches(slide, "tissue")) as patches:
-                feature_rows(slide, self._source.key, self._source.width).write(blocks(patches))
+    def _blocks(
+        self, images: _Images, slides: Sequence[SurveyedSlide], report: Report
+    ) -> Iterator[NDArray[np.float32]]:
+        for number, batch in enumerate(load(images, range(len(images.starts)), self._device)):
+            if not np.isfinite(block := self.features(batch["image"]).cpu().numpy()).all():
+                slide = slides[images.starts[number][0]].entry.id
+                raise UserError(f"The encoder's features for {slide} are not finite.")
+            report((number + 1) / len(images.starts))
+            yield block
 
 
 def encode_slides(
