@@ -2,7 +2,7 @@
 
 import sys
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -44,16 +44,8 @@ def read_toml(file: Path, kind: str, max_mib: int = 1) -> dict[str, Any]:
 
 def explain(error: ValidationError) -> str:
     """Pydantic's findings on one line."""
-    return "; ".join(
-        f"{'.'.join(map(str, found['loc']))}: {found['msg'].removeprefix('Value error, ')}".lstrip(
-            ": "
-        )
-        for found in error.errors()[:8]
-    )
-
-
-def some(names: Iterable[str], most: int = 8) -> str:
-    """The first few names, and how many more there are."""
-    listed = list(names)
-    more = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+    findings = []
+    for found in error.errors()[:8]:
+        place, cause = ".".join(map(str, found["loc"])), found["msg"].removeprefix("Value error, ")
+        findings.append(f"{place}: {cause}" if place else cause)
+    return "; ".join(findings)

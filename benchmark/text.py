@@ -1,4 +1,4 @@
-"""Keeping users' text from being run as a spreadsheet formula, in a way that can be undone."""
+"""Text for people and for spreadsheets. Users' words are never left to be run as a formula."""
 
 import csv
 import io
@@ -6,6 +6,17 @@ import re
 from collections.abc import Iterable
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Iterable[str], most: int = 8) -> str:
+    """The first few names, and how many more there are."""
+    listed = list(names)
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

@@ -14,9 +14,10 @@ from benchmark.datasets.naming import folded, slide_id
 from benchmark.datasets.problems import Problem, notice
 from benchmark.datasets.splits import PARTS, Member, Part, Placement, Split, make_split, read_split
 from benchmark.datasets.survey import SurveyedSlide, survey_slide
-from benchmark.errors import UserError, some
+from benchmark.errors import UserError
 from benchmark.parallel import for_each
 from benchmark.storage import key
+from benchmark.text import counted, some
 from benchmark.workspace import Workspace
 
 
@@ -75,10 +76,7 @@ def survey_cohort(card: Card, workspace: Workspace) -> Cohort:
             cohort.slides.append(outcome)
     if without_foreground:
         found.excluded.update(map(folded, without_foreground))
-        message = (
-            f"{len(without_foreground)} slides without foreground are dropped: "
-            f"{some(without_foreground)}."
-        )
+        message = f"Slides without foreground are dropped: {some(without_foreground)}."
         cohort.problems.append(notice(None, message))
     cohort.slides.sort(key=lambda slide: folded(slide.entry.id))
     cohort.problems += _copies(cohort.slides)
@@ -160,13 +158,13 @@ def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
     ]:
         yield Problem(
             None,
-            f"The split in {source} has {len(lost)} slides that were not found: {some(lost)}. "
+            f"The split in {source} has slides that were not found: {some(lost)}. "
             f"If that is meant, {mend}.",
         )
     elif absent:
         yield notice(
             None,
-            f"{len(absent)} slides of the split in {source} are excluded, which changes its hash.",
+            f"Excluding {counted(len(absent), 'slide')} changes the hash of the split in {source}.",
         )
 
     # A patient named in the split file counts as well as the one that the cohort names.

@@ -14,10 +14,11 @@ from benchmark.datasets.manifest import Listing, read_manifest
 from benchmark.datasets.naming import Selection, first_match, folded, slide_id, without_label_word
 from benchmark.datasets.problems import Problem, notice
 from benchmark.datasets.splits import Part
-from benchmark.errors import UserError, some
+from benchmark.errors import UserError
 from benchmark.labels.files import IMAGE_SUFFIXES, OUTLINE_SUFFIXES, LabelFile, archive_members
 from benchmark.slides.slide import SLIDE_SUFFIXES
 from benchmark.storage import fingerprint
+from benchmark.text import some
 
 GLOB_FLAGS = glob.GLOBSTAR | glob.FOLLOW | glob.IGNORECASE | glob.BRACE | glob.NEGATE | glob.NODIR
 LABEL_SUFFIXES = (*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES)
@@ -208,7 +209,5 @@ class Discovery:
                 )
         if self.excluded:
             report(
-                notice(
-                    None, f"{len(self.excluded)} slides are excluded by the card or the manifest."
-                )
+                notice(None, f"Slides that the card or manifest excludes: {len(self.excluded)}.")
             )

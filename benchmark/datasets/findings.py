@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery import Entry
 from benchmark.datasets.problems import Problem, notice
-from benchmark.errors import some
 from benchmark.labels.truth import Labels
 from benchmark.slides.slide import Slide
+from benchmark.text import some
 
 if TYPE_CHECKING:
     from benchmark.datasets.survey import Survey

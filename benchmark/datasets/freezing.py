@@ -9,7 +9,8 @@ from benchmark.datasets.naming import folded
 from benchmark.datasets.request import require_sound
 from benchmark.datasets.sheets import read_sheet
 from benchmark.datasets.splits import Part, Split, make_split, read_split
-from benchmark.errors import UserError, some
+from benchmark.errors import UserError
+from benchmark.text import counted, some
 from benchmark.workspace import Workspace
 
 
@@ -59,5 +60,5 @@ def _extended(cohort: Cohort, workspace: Workspace, source: str | None) -> Split
         ("Dropping", earlier.slides.keys() - members.keys()),
     ):
         if slides:
-            say(f"{verb} {len(slides)} slides: {some(sorted(slides))}.")
+            say(f"{verb} {counted(len(slides), 'slide')}: {some(sorted(slides))}.")
     return make_split(list(members.values()), settled)

@@ -8,8 +8,9 @@ from benchmark.datasets.naming import folded, slide_id
 from benchmark.datasets.problems import Problem, notice
 from benchmark.datasets.sheets import read_sheet
 from benchmark.datasets.splits import Part, parse_part
-from benchmark.errors import UserError, some
+from benchmark.errors import UserError
 from benchmark.slides.slide import PLAUSIBLE_MPP
+from benchmark.text import some
 
 NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 YES, NO = ("yes", "y", "x", "1", "true"), ("no", "n", "0", "false")

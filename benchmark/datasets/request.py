@@ -62,7 +62,7 @@ def require_sound(cohorts: list[Cohort]) -> list[Cohort]:
             say(f"Note: {problem}", "yellow")
         if len(notices) > NOTICES_SHOWN:
             say(
-                f"`check` lists {len(notices) - NOTICES_SHOWN} more notes on {cohort.card.name}.",
+                f"`check` lists all {len(notices)} notes on {cohort.card.name}.",
                 "yellow",
             )
     if any(cohort.blocked for cohort in cohorts):

@@ -14,7 +14,7 @@ from benchmark.datasets.discovery import Entry
 from benchmark.datasets.findings import label_findings, slide_findings
 from benchmark.datasets.imported import adopt_grid
 from benchmark.datasets.problems import Problem
-from benchmark.errors import UserError, reading, some
+from benchmark.errors import UserError, reading
 from benchmark.labels.images import LabelImage
 from benchmark.labels.legend import BACKGROUND, IGNORE
 from benchmark.labels.outlines import Outlines
@@ -25,6 +25,7 @@ from benchmark.slides.pyramid import Box
 from benchmark.slides.slide import Slide
 from benchmark.slides.tissue import TISSUE_MPP, find_tissue
 from benchmark.storage import Rows, digest, fingerprint, key, lock, publish_text
+from benchmark.text import some
 
 VERSION = 1
 DRAWN_MARK = "Drawn by gncaf-bench for its demo; not a patient's tissue"

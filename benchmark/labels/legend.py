@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from benchmark.errors import UserError, some
+from benchmark.errors import UserError
+from benchmark.text import some
 
 BACKGROUND = 0
 MARKER, REGION, SKIP, IGNORE = 252, 253, 254, 255

@@ -6,11 +6,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from benchmark.errors import UserError, some
+from benchmark.errors import UserError
 from benchmark.scoring.metrics import mean_scores
 from benchmark.scoring.names import METRICS, SCOPES, Metric, Scope
 from benchmark.scoring.results import CohortRecord, Result, Stored, WeightsRecord, demo_notice
 from benchmark.settings import ScaleName
+from benchmark.text import some
 
 DECIMALS = 4
 Matrix = list[list[Annotated[int, Field(ge=0, lt=2**48, strict=True)]]]

@@ -10,12 +10,13 @@ from benchmark.datasets.cohort import Cohort, survey_cohort
 from benchmark.datasets.naming import folded
 from benchmark.datasets.request import load_sound_cohorts, require_sound
 from benchmark.datasets.splits import Placement, Split
-from benchmark.errors import UserError, some
+from benchmark.errors import UserError
 from benchmark.labels.legend import spelling
 from benchmark.scoring.cohorts import describe_cohort
 from benchmark.scoring.results import Result, RunRecord, result_file
 from benchmark.scoring.tally import save_result
 from benchmark.storage import key, lock
+from benchmark.text import some
 from benchmark.training.device import choose_devices
 from benchmark.training.trained import TrainedRun, load_record
 from benchmark.workspace import Workspace

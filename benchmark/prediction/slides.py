@@ -13,12 +13,13 @@ from benchmark.datasets.card import Card
 from benchmark.datasets.discovery import Entry
 from benchmark.datasets.naming import folded, slide_id
 from benchmark.datasets.survey import survey_slide
-from benchmark.errors import UserError, some
+from benchmark.errors import UserError
 from benchmark.prediction.folder import SUFFIXES, Marker, OutputFolder
 from benchmark.scoring.metrics import MIN_OBJECT_UM2
 from benchmark.scoring.results import RECORD_FILE, RunRecord
 from benchmark.slides.slide import PLAUSIBLE_MPP, SLIDE_SUFFIXES, Slide
 from benchmark.storage import fingerprint, lock
+from benchmark.text import some
 from benchmark.training.device import choose_devices
 from benchmark.training.inference import Report
 from benchmark.training.trained import TrainedRun, load_record

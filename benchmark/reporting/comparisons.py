@@ -20,6 +20,7 @@ from benchmark.scoring.statistics import (
     rank_intervals,
 )
 from benchmark.settings import changed_settings
+from benchmark.text import counted
 
 
 class Pair(NamedTuple):
@@ -144,7 +145,7 @@ class Analysis:
 
 
 def shown(interval: Interval, sign: str = "") -> str:
-    value, low, high = (f"{each:{sign}.2f}" for each in interval)
+    value, low, high = (f"{each:{sign}z.2f}" for each in interval)
     return value if math.isnan(interval.low) else f"{value} ({low} to {high})"
 
 
@@ -157,9 +158,5 @@ def shown_ranks(low: int, high: int) -> str:
 
 
 def patients_remark(patients: int) -> str:
-    few = (
-        ", who are too few for an interval or a test to mean much"
-        if patients < FEW_PATIENTS
-        else ""
-    )
-    return f"{patients} patient{'s' * (patients != 1)}{few}"
+    few = ", too few for an interval or a test to mean much" * (patients < FEW_PATIENTS)
+    return counted(patients, "patient") + few

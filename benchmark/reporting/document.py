@@ -11,7 +11,7 @@ class Cell(NamedTuple):
     arrow: bool = False
 
     def __str__(self) -> str:
-        return self.value if isinstance(self.value, str) else f"{self.value:.2f}"
+        return self.value if isinstance(self.value, str) else f"{self.value:z.2f}"
 
 
 class Line(NamedTuple):

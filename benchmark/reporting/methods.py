@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from benchmark.errors import some
 from benchmark.reporting.outcome import Column, Outcome
 from benchmark.scoring.names import SCOPE_MEANINGS, Scope
 from benchmark.scoring.results import CohortRecord, RunRecord
 from benchmark.settings import SCALES, departures
+from benchmark.text import counted, some
 
 TCGA_REMARKS = {True: "Pretrained on TCGA", False: "", None: "Not known to be free of TCGA"}
 PAPER_COHORTS = ("tcga-coad", "inhouse-paad", "camelyon16")
@@ -21,9 +21,8 @@ OUR_CHOICES = (
 def scope_caption(outcome: Outcome, scope: Scope | None, only: Column | None = None) -> str:
     """The scope, slides, seeds and encoder, which every table must name."""
     slides = [
-        f"{len(outcome.cohort(column).part(outcome.part))} {outcome.part} slides of "
-        f"{outcome.cohort(column).title}"
-        for column in ([only] if only else outcome.scored_columns)
+        f"{counted(len(cohort.part(outcome.part)), f'{outcome.part} slide')} of {cohort.title}"
+        for cohort in map(outcome.cohort, [only] if only else outcome.scored_columns)
     ]
     encoders = _listed(record.encoder for _, record in outcome.records if record.encoder)
     patches = f"{SCOPE_MEANINGS[scope]} ({scope})" if scope else "each scope's patches"

@@ -89,7 +89,7 @@ def _beside(outcome: Outcome, column: Column, paper: Published) -> Table:
             cells: list[float | str] = []
             for metric, reported in zip(paper.metrics, theirs, strict=True):
                 ours = row.score(column.name, "annotated", metric) or 0.0
-                cells += [reported, ours, "not comparable" if found else f"{ours - reported:+.2f}"]
+                cells += [reported, ours, "not comparable" if found else f"{ours - reported:+z.2f}"]
             body.append(line(row.label, *cells))
     why = f" Not comparable, since {'; '.join(reasons)}." if reasons else ""
     return Table(

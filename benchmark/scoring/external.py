@@ -16,7 +16,7 @@ from benchmark.datasets.findings import MAX_OFF_SLIDE
 from benchmark.datasets.naming import folded, slide_id, without_label_word
 from benchmark.datasets.store import SlidePatches
 from benchmark.datasets.survey import SurveyedSlide, open_labels
-from benchmark.errors import UserError, some
+from benchmark.errors import UserError
 from benchmark.labels.files import LabelFile
 from benchmark.labels.legend import BACKGROUND
 from benchmark.labels.truth import pixel_centres
@@ -25,6 +25,7 @@ from benchmark.scoring.results import HeldOut, Result, RunRecord, demo_notice
 from benchmark.scoring.tally import Patch, Predictions, save_result, without_ignored
 from benchmark.settings import ScaleName
 from benchmark.storage import key
+from benchmark.text import some
 from benchmark.workspace import Workspace
 
 

@@ -9,6 +9,7 @@ from benchmark.scoring.results import FAILURE_FILE, HeldOut
 from benchmark.storage import publish_text
 from benchmark.suites.jobs import Failure, Job, run_jobs
 from benchmark.suites.prepare import Preparation
+from benchmark.text import counted
 from benchmark.training.device import Device
 from benchmark.training.run import Run
 
@@ -28,10 +29,10 @@ class Local:
         preparation.carry_out(self.devices)
         for wait in (False, True):
             if wait and runs:
-                say(f"Waiting for {len(runs)} runs that another command is doing.")
+                say(f"Waiting for {counted(len(runs), 'run')} that another command is doing.")
             jobs = [Job(str(run), partial(run.execute, part, wait)) for run in runs]
             busy = []
-            for index, outcome in run_jobs(f"{len(jobs)} runs", jobs, self.devices):
+            for index, outcome in run_jobs(counted(len(jobs), "run"), jobs, self.devices):
                 if isinstance(outcome, Failure):
                     record_failure(runs[index], outcome)
                 if outcome is False:

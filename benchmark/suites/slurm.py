@@ -18,6 +18,7 @@ from benchmark.suites.jobs import Failure
 from benchmark.suites.local import Local, record_failure
 from benchmark.suites.prepare import Preparation
 from benchmark.suites.site import JOB_FILE, Site, job_of, queued_jobs
+from benchmark.text import counted
 from benchmark.training.device import Device, choose_devices
 from benchmark.training.run import Run
 
@@ -59,7 +60,7 @@ class Slurm:
             if fresh := [run for run in runs if job_of(run.folder) not in queued]:
                 self._submit(preparation, fresh, part)
         say(
-            f"Submitted {len(fresh)} runs; {len(runs) - len(fresh)} were queued already. "
+            f"Submitted {counted(len(fresh), 'run')}; queued already: {len(runs) - len(fresh)}. "
             f"Logs go to {logs}. Ctrl-C leaves the jobs running: follow them with `status`."
         )
         yield from _watch(runs, part)
