@@ -304,7 +304,7 @@ def test_camelyon16s_three_layouts(root, workspace, layout):
         "tumor_010": [10_000, 30_000],
     }
     assert [slide.entry.id.lower() for slide in cohort.part("test")] == ["test_001", "test_003"]
-    assert "394 slides that were not found" in problems(cohort)
+    assert "and 386 more. If that is meant" in problems(cohort)
 
 
 def test_hooknet_tls_cohorts_drop_slides_without_tls_and_say_so(root, workspace):

@@ -24,7 +24,8 @@ MICRONS = {
     RESUNIT.MILLIMETER: 1_000,
     RESUNIT.MICROMETER: 1,
 }
-START_OF_IMAGE = b"\xff\xd8"
+START_OF_IMAGE, END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
+JPEG_2000_START = b"\xff\x4f\xff\x51"
 # Adobe's marker for "these components are RGB", which a TIFF says in a tag and not in its tiles.
 RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
@@ -85,6 +86,9 @@ def _decode(page: Any, content: bytes, index: int, **jpeg: Any) -> Pixels:
         tables = (page.jpegtables or b"")[2:-2]
         stream = START_OF_IMAGE + marker + tables + content[2:]
         return simplejpeg.decode_jpeg(stream, strict=True, **jpeg)
+    is_wiped = content.endswith(bytes(16)) and END_OF_IMAGE not in content
+    if is_wiped and content.startswith(JPEG_2000_START):  # Its decoder would fill in a blur.
+        raise ValueError("the end of the tile is wiped")
     return page.decode(content, index, jpegtables=page.jpegtables)[0][0]
 
 

@@ -94,10 +94,10 @@ def _receive(receiver: Any, process: Any) -> object:
 
 
 def _work(job: Job, device: Device, sender: Connection) -> None:
+    # Ctrl-C and requeueing are the parent's.
     for name in {"SIGINT", "SIGUSR2"} & signal.Signals.__members__.keys():
-        signal.signal(
-            signal.Signals[name], signal.SIG_IGN
-        )  # Ctrl-C and requeueing are the parent's.
+        signal.signal(signal.Signals[name], signal.SIG_IGN)
+    device.take_over_process()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A model's prints must not spoil --json.
     last = 0.0
 

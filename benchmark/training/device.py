@@ -1,5 +1,6 @@
 """How each kind of hardware is used."""
 
+import ctypes
 import os
 import platform
 from collections.abc import Callable
@@ -20,6 +21,7 @@ Network = TypeVar("Network", bound=nn.Module)
 Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_LOADERS = 8
 STEPS_WORTH_COMPILING = 5_000
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 RECORDED_PACKAGES = (
     *("gncaf-bench", "torch", "timm", "torch-geometric", "monai", "numpy", "cykooz-resizer"),
     *("pillow", "tifffile", "openslide-bin", "shapely"),
@@ -62,6 +64,13 @@ class Device:
             compiles=settings.fast and generation >= 7 and settings.steps >= STEPS_WORTH_COMPILING,
             captures=settings.fast,
         )
+
+    def take_over_process(self) -> None:
+        """Keep freed memory, which glibc would otherwise give back and fault in at every step."""
+        if self.name == "cpu" and platform.libc_ver()[0] == "glibc":
+            libc = ctypes.CDLL(None)
+            libc.mallopt(M_MMAP_MAX, 0)
+            libc.mallopt(M_TRIM_THRESHOLD, -1)
 
     def seed(self, value: int) -> None:
         # torch.manual_seed takes a millisecond to queue calls for accelerators that are not here.

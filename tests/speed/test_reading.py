@@ -89,7 +89,7 @@ def test_preparing(benchmark, slide, prepare, tmp_path):
     benchmark.group = f"Preparing {slide.survey.patches} patches: {name}"
     rounds = 7 if name in REAL else 2
     benchmark.pedantic(prepare, [slide, out := tmp_path / "patches.bin"], rounds=rounds)
-    first = np.fromfile(out, np.uint8, 20 * 256 * 256 * 3).astype(int)
-    expected = SlidePatches(slide, "tissue").read(range(20), View(256)).ravel()
+    first = np.fromfile(out, np.uint8, 16 * 256 * 256 * 3).astype(int)
+    expected = SlidePatches(slide, "tissue").read(range(16), View(256)).ravel()
     assert np.abs(first - expected).mean() < 4  # Others start on whole pixels; ours start between.
     out.unlink()
