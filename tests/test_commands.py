@@ -240,7 +240,7 @@ def test_inspect_split_and_prepare(cli, root, workspace, tmp_path):
         "run", *shared, "--models", "hooknet,unet+gncaf", "--dry-run", "--no-timing", "--json"
     ).json["disk"]
 
-    assert disk["required_bytes"] == disk["optional_bytes"] == 0 < disk["runs_bytes"]
+    assert disk["required_bytes"] == disk["optional_bytes"] == 0 < disk["weights_bytes"]
 
 
 def test_list(cli):

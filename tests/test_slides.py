@@ -145,6 +145,18 @@ def test_one_corrupt_tile_is_placed_and_the_others_read(tmp_path, midway):
     np.testing.assert_array_equal(through_openslide.decode(0, 1, 2)[..., :3], expected)
 
 
+def test_a_jpeg_2000_tile_whose_end_was_never_downloaded_is_corrupt(tmp_path):
+    path = write_slide(tmp_path / "a.tif", noise(512, 256), factors=(1,), compression="jpeg2000")
+    with tifffile.TiffFile(path) as file:
+        start, size = file.pages.first.dataoffsets[1], file.pages.first.databytecounts[1]
+    with path.open("r+b") as file:
+        file.seek(start + size // 2)
+        file.write(bytes(size - size // 2))
+    with Slide(path) as slide:
+        slide.inspect([Box(0, 0, 512, 256)], 0)
+        assert slide.damage == {(0, Box(256, 0, 512, 256))}
+
+
 def test_a_corrupt_coarse_tile_does_not_cost_tissue(tmp_path):
     path = write_slide(tmp_path / "a.tif", canvas(512, 512))
     corrupt_tile(path, 0, level=1)

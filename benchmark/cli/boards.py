@@ -54,11 +54,9 @@ def verify(
     if as_json:
         flags.print_json({"verified": sound, "problems": faults})
     else:
-        print(
-            "\n".join(
-                [*(f"Refused: {fault}" for fault in faults), f"Entries verified: {len(sound)}."]
-            )
-        )
+        for fault in faults:
+            print(f"Refused: {fault}")
+        print(f"Entries verified: {len(sound)}.")
     if faults:
         raise Exit(1)
 

@@ -68,10 +68,8 @@ def inspect(
         return
     for name, value in found.items():
         if isinstance(value, dict):
-            print(
-                f"{name}:"
-                + ("".join(f"\n  {key}: {number:,.0f}" for key, number in value.items()) or " none")
-            )
+            lines = "".join(f"\n  {key}: {number:,.0f}" for key, number in value.items())
+            print(f"{name}:{lines or ' none'}")
         else:
             print(f"{name}: {'not stated' if value is None else value}")
 

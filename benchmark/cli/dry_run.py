@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from rich.filesize import decimal
+
 from benchmark.cli.options import print_json
 from benchmark.scoring.results import demo_notice
 from benchmark.suites.estimate import hours, runs_bytes
@@ -10,6 +12,11 @@ from benchmark.suites.plan import Plan
 from benchmark.suites.prepare import Preparation
 from benchmark.training.device import Device
 
+DISK = (
+    "Disk: {} for patches and features, {} for held-out patches if there is room, {} for weights, "
+    "and up to {} for checkpoints while runs train."
+)
+
 
 def show_plans(
     plans: Sequence[Plan], devices: Sequence[Device], timed: bool, as_json: bool
@@ -17,23 +24,26 @@ def show_plans(
     choices, files = plans[0].choices, plans[0].sources.files.values()
     runs, pending = {str(run): run for plan in plans for run in plan.runs}, unfinished(plans)
     left = set(map(str, pending))
+    preparation = Preparation.for_runs(pending, choices.part, plans[0].workspace)
+    weights, checkpoints = runs_bytes(pending, len(devices), pretrained=False)
+    disk = {
+        "required_bytes": preparation.required_bytes,
+        "optional_bytes": preparation.optional_bytes,
+        "weights_bytes": weights,
+        "checkpoints_bytes": checkpoints,
+    }
     if not as_json:
         for name in runs:
             print(f"{'to do' if name in left else 'finished':8}  {name}")
         for file in files:
             state = "at hand" if file.is_at_hand else "not here yet"
-            print(
-                f"Weights of {file.name}: {file.local or file.hub.repository} ({state})", flush=True
-            )
+            print(f"Weights of {file.name}: {file.local or file.hub.repository} ({state})")
+        print(f"Runs to do: {len(left)} of {len(runs)}.")
+        print(DISK.format(*map(decimal, disk.values())), flush=True)
 
-    preparation = Preparation.for_runs(pending, choices.part, plans[0].workspace)
-    disk = {
-        "required_bytes": preparation.required_bytes,
-        "optional_bytes": preparation.optional_bytes,
-        "runs_bytes": runs_bytes(pending, len(devices), pretrained=False),
-    }
     time = hours(preparation, pending, choices.part, devices) if timed else None
     if as_json:
+        drawn = any(run.cohort.drawn for run in runs.values())
         listed = [
             {
                 "dataset": run.cohort.card.name,
@@ -46,24 +56,14 @@ def show_plans(
         ]
         print_json(
             {
-                "notice": demo_notice(
-                    any(run.cohort.drawn for run in runs.values()), choices.scale
-                ),
+                "notice": demo_notice(drawn, choices.scale),
                 "runs": listed,
                 "weights": [{"name": file.name, "at_hand": file.is_at_hand} for file in files],
                 "disk": disk,
                 "hours": time,
             }
         )
-        return
-    stored, optional, trained = (f"{size / 1e9:.2f} GB" for size in disk.values())
-    print(f"{len(left)} of {len(runs)} runs to do.")
-    print(
-        f"Disk: {stored} for patches and features, {trained} at most for weights and checkpoints, "
-        f"and {optional} for held-out patches if there is room."
-    )
-    if time is not None:
+    elif time is not None:
         duration = f"{time:,.1f} hours" if time > 1.5 else f"{60 * time:.1f} minutes"
-        print(
-            f"Time: about {duration} on this machine's {devices[0].name}, {len(devices)} at a time."
-        )
+        machine = f"this machine's {devices[0].name}, {len(devices)} at a time"
+        print(f"Time: about {duration} on {machine}.")

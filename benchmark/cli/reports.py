@@ -10,6 +10,7 @@ from benchmark.cli import options as flags
 
 if TYPE_CHECKING:
     from benchmark.reporting.outcome import Outcome
+    from benchmark.scoring.results import HeldOut
 
 Suites = Annotated[str, Option("--suite", metavar="A,B", help="One suite or several.")]
 StoredScale = Annotated[
@@ -121,10 +122,7 @@ def _stored(
 
     found = [find_suite(each.strip()) for each in suites.split(",")]
     tables = list(dict.fromkeys(table.name for each in found for table in each.parts))
-    outcomes = latest_outcomes(
-        tables, Workspace.at(workdir), scale, "validation" if validate_only else None
-    )
-    title = (
-        found[0].title if len(found) == 1 else f"Suites {', '.join(each.name for each in found)}"
-    )
-    return "+".join(each.name for each in found), title, outcomes
+    part: HeldOut | None = "validation" if validate_only else None
+    names = [each.name for each in found]
+    title = found[0].title if len(found) == 1 else f"Suites {', '.join(names)}"
+    return "+".join(names), title, latest_outcomes(tables, Workspace.at(workdir), scale, part)

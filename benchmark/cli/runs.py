@@ -63,10 +63,9 @@ def run(
     from benchmark.workspace import Workspace
 
     workspace = Workspace.at(workdir, cache)
+    scale = scale or flags.ScaleChoice("paper" if data else "demo")
     choices = replace(
-        _choices(
-            scale or ("paper" if data else "demo"), models, changes, encoder, weights, plugins
-        ),
+        _choices(scale, models, changes, encoder, weights, plugins),
         rows=flags.names(rows),
         seeds=flags.seeds(seeds),
         part="validation" if validate_only else "test",
@@ -88,16 +87,12 @@ def run(
         outcomes = launch(plans, machines, output.show_row)
     if not as_json:
         output.show_tables(outcomes)
-    whole, stored = (
-        find_suite(suite),
-        [load_outcome(each.name, workspace) if each.runs else each for each in outcomes],
-    )
-    output.conclude(
-        outcomes, write_report(whole.name, whole.title, stored, workspace, afresh=False), as_json
-    )
-    if failed := {
-        each.folder for outcome in outcomes for _, each in outcome.runs if not each.result
-    }:
+    # The stored tables also hold the finished rows that this command did not ask for.
+    stored = [load_outcome(each.name, workspace) if each.runs else each for each in outcomes]
+    whole = find_suite(suite)
+    files = write_report(whole.name, whole.title, stored, workspace, afresh=False)
+    output.conclude(outcomes, files, as_json)
+    if failed := {each.folder for table in outcomes for _, each in table.runs if not each.result}:
         say(f"Runs that failed: {len(failed)}. The same command tries them again.", "red")
         raise Exit(1)
 
@@ -156,14 +151,9 @@ def prepare(
 
     workspace = Workspace.at(workdir, cache)
     choices = _choices(scale, models, changes, encoder, weights, plugins)
+    devices = choose_devices(device, scale == "demo", gpus=gpus)
     with flags.keeping_stdout_clean():
-        cohorts = prepare_only(
-            choices,
-            data,
-            splits or [],
-            workspace,
-            choose_devices(device, scale == "demo", gpus=gpus),
-        )
+        cohorts = prepare_only(choices, data, splits or [], workspace, devices)
     stored = [
         {
             "dataset": c.card.name,

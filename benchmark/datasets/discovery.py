@@ -170,44 +170,32 @@ class Discovery:
         self, slides: dict[str, list[Path]], labels: dict[str, list[LabelFile]]
     ) -> None:
         card, report = self._card, self.problems.append
-        base_name = card.name if card.file.is_relative_to(BUILT_IN) else card.extends
-        base = built_in_card(base_name) if base_name else None
         if not self.entries:
             cause = "are all excluded" if slides else "do not exist"
             report(Problem(None, f"Slides that match {some(card.slides)} in {card.root} {cause}."))
         for name in sorted(labels.keys() - slides.keys()):
-            if not self.leaves_out(file_name := labels[name][0].name):
-                report(
-                    notice(
-                        slide_id(file_name, card),
-                        f"{labels[name][0]} is an orphan: no slide has its name.",
-                    )
-                )
+            if not self.leaves_out((file := labels[name][0]).name):
+                message = f"{file} is an orphan: no slide has its name."
+                report(notice(slide_id(file.name, card), message))
         for name, listing in self.manifest.listings.items():
             if name not in slides and not self.leaves_out(listing.slide):
-                report(
-                    Problem(
-                        listing.slide,
-                        f"{self.manifest.path} lists it, but no such slide was found. "
-                        "Mend the name, or exclude it.",
-                    )
-                )
-        for key, selection in [
-            *self._lists.items(),
-            *(("slide_mpp", s) for s in self._resolutions.values()),
-        ]:
-            # A built-in card's lists cover the whole dataset, and hold no typing errors.
-            inherited = getattr(base, key, None) or ()
-            unmatched = [name for name in selection.unmatched.values() if name not in inherited]
-            if unmatched and self.entries:
-                report(
-                    notice(
-                        None,
-                        f"`{key}` in {card.file} names slides that are not in the cohort: "
-                        f"{some(unmatched)}.",
-                    )
-                )
+                message = f"{self.manifest.path} lists it, but no such slide was found."
+                report(Problem(listing.slide, f"{message} Mend the name, or exclude it."))
+        if self.entries:
+            self.problems += self._unmatched_names()
         if self.excluded:
             report(
                 notice(None, f"Slides that the card or manifest excludes: {len(self.excluded)}.")
             )
+
+    def _unmatched_names(self) -> Iterator[Problem]:
+        card = self._card
+        base_name = card.name if card.file.is_relative_to(BUILT_IN) else card.extends
+        base = built_in_card(base_name) if base_name else None
+        resolutions = [("slide_mpp", each) for each in self._resolutions.values()]
+        for key, selection in [*self._lists.items(), *resolutions]:
+            # A built-in card's lists cover the whole dataset, and hold no typing errors.
+            inherited = getattr(base, key, None) or ()
+            if names := some(n for n in selection.unmatched.values() if n not in inherited):
+                place = f"`{key}` in {card.file}"
+                yield notice(None, f"{place} names slides that are not in the cohort: {names}.")

@@ -28,12 +28,10 @@ def freeze_split(
             f"{out} holds another split, and is left as it is. "
             "Write to a new file, or update it with --extend."
         )
-    if out.exists() and {*(sheet := read_sheet(out)).columns, *sheet.unused} - {
-        "slide",
-        "patient",
-        "split",
-    }:
-        raise UserError(f"{out} has other columns, which would be lost. Write to a new file.")
+    if out.exists():
+        sheet = read_sheet(out)
+        if sheet.unused or sheet.columns - {"slide", "patient", "split"}:
+            raise UserError(f"{out} has other columns, which would be lost. Write to a new file.")
     if out.suffix.lower() == ".xlsx":
         raise UserError(
             f"{out}: a split is written as CSV. Give the file a name that ends in .csv."

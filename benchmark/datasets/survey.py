@@ -124,13 +124,8 @@ def survey_slide(card: Card, cache: Path, entry: Entry) -> SurveyedSlide | list[
     except (UserError, OSError) as error:
         return [Problem(entry.id, str(error))]
     if len(digests) > 1:
-        names = some(map(str, entry.labels))
-        return [
-            Problem(
-                entry.id,
-                f"It has label files that differ: {names}. Narrow `labels` in the card to one.",
-            )
-        ]
+        differing = f"It has label files that differ: {some(map(str, entry.labels))}."
+        return [Problem(entry.id, f"{differing} Narrow `labels` in the card to one.")]
 
     source = key(
         VERSION, entry.id, slide_print, entry.mpp, card.fallback_mpp, card.mpp, card.patch_size
@@ -140,10 +135,8 @@ def survey_slide(card: Card, cache: Path, entry: Entry) -> SurveyedSlide | list[
         *(card.label_rules(), card.max_off_tissue, card.drop_without_foreground),
         *(entry.negative, entry.partial),
     )
-    keys, record = (
-        _Keys(inputs, source, slide_print, min(digests, default=None)),
-        cache / "surveys" / f"{inputs}.json",
-    )
+    keys = _Keys(inputs, source, slide_print, min(digests, default=None))
+    record = cache / "surveys" / f"{inputs}.json"
     with lock(record):
         return _recall(card, entry, cache, record) or _make(card, entry, cache, record, keys)
 

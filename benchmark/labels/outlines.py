@@ -59,11 +59,8 @@ class Outlines:
         return mask
 
     def may_hold_foreground(self, boxes: Floats) -> NDArray[np.bool_]:
-        touched = np.zeros(len(boxes), bool)
-        touched[shapely.STRtree(shapely.box(*boxes.T)).query(self._foreground, "intersects")[1]] = (
-            True
-        )
-        return touched
+        _, touched = shapely.STRtree(shapely.box(*boxes.T)).query(self._foreground, "intersects")
+        return np.isin(np.arange(len(boxes)), touched)
 
     def share_outside(self, width: int, height: int) -> float:
         """How much of the outlined foreground lies off a slide of this size."""
@@ -82,9 +79,7 @@ class Outlines:
         return areas
 
     def shape_counts(self) -> list[int]:
-        return np.bincount(self._values, minlength=len(self._classes))[
-            : len(self._classes)
-        ].tolist()
+        return [int((self._values == value).sum()) for value in range(len(self._classes))]
 
     def close(self) -> None:
         self._edges.cache_clear()

@@ -73,11 +73,8 @@ def add_entries(
                 f"{entry.name} cannot join {folder}. {' '.join(wrong)} --board NAME starts another."
             )
         origin = f"-from-{results[0].run.cohort.name}" if entry.trained_on else ""
-        file = (
-            folder
-            / ENTRIES
-            / f"{slug(entry.name + origin).lower()}{'-demo' * bool(entry.notice)}.json"
-        )
+        stem = slug(entry.name + origin).lower() + "-demo" * bool(entry.notice)
+        file = folder / ENTRIES / f"{stem}.json"
         if file in planned:
             raise UserError(
                 f"Several recipes or models would be {file}. Add each with its own --name."

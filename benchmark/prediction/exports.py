@@ -27,6 +27,10 @@ FILL_OPACITY = 90
 LINE_HEIGHT = 22
 UM2_PER_MM2 = 1e6
 MATURE = "seltls"
+OBJECT_HEADINGS = (
+    *("slide", "object", "stage", "area_um2"),
+    *("centroid_x_level0_px", "centroid_y_level0_px", "confidence"),
+)
 
 
 @dataclass(frozen=True)
@@ -57,34 +61,15 @@ class Findings:
         return row
 
     def write_table(self, path: Path) -> None:
-        classes, rows = self.slide.card.classes, []
+        classes = self.slide.card.classes
+        by_class = [f"{name}_um2" for name in classes[1:]]
+        rows: list[list[object]] = [[*OBJECT_HEADINGS, *by_class, "model"]]
         for number, each in enumerate(self.objects, 1):
-            centre = shapely.get_coordinates(each.outline.centroid)[0] * self.downsample
-            area, confidence, *by_class = self._measurements(each).values()
-            rows.append(
-                [
-                    self.slide.entry.id,
-                    number,
-                    classes[each.stage],
-                    area,
-                    *centre.round(1),
-                    confidence,
-                    *by_class,
-                    self.provenance,
-                ]
-            )
-        headings = [
-            "slide",
-            "object",
-            "stage",
-            "area_um2",
-            "centroid_x_level0_px",
-            "centroid_y_level0_px",
-            "confidence",
-        ]
-        publish_text(
-            path, csv_text([[*headings, *(f"{name}_um2" for name in classes[1:]), "model"], *rows])
-        )
+            x, y = (shapely.get_coordinates(each.outline.centroid)[0] * self.downsample).round(1)
+            area, confidence, *areas = self._measurements(each).values()
+            identity = self.slide.entry.id, number, classes[each.stage]
+            rows.append([*identity, area, x, y, confidence, *areas, self.provenance])
+        publish_text(path, csv_text(rows))
 
     def write_geojson(self, path: Path) -> None:
         """One annotation an object. Its minority stages are detections inside it, which QuPath
@@ -122,23 +107,18 @@ class Findings:
             picture = Image.fromarray(slide.thumbnail(reduction)).convert("RGBA")
         colours = {name: ImageColor.getrgb(each) for name, each in class_colours(classes).items()}
         layer = Image.new("RGBA", picture.size)
-        pen = ImageDraw.Draw(layer)
+        pen, scale = ImageDraw.Draw(layer), self.downsample / reduction
         for each in self.objects:  # The largest come first, so a hole erases no other object.
             colour = colours[classes[each.stage]]
             for polygon in shapely.get_parts(each.outline):
                 for hole, ring in enumerate(shapely.get_rings(polygon)):
-                    points = (
-                        (shapely.get_coordinates(ring) * self.downsample / reduction)
-                        .ravel()
-                        .tolist()
-                    )
+                    points = (shapely.get_coordinates(ring) * scale).ravel().tolist()
                     pen.polygon(points, (*colour, 0 if hole else FILL_OPACITY))
                     pen.line(points, colour, 2)
         picture.alpha_composite(layer)
+        sheet = self._captioned(picture, colours, reduction * self.slide.survey.mpp)
         with publishing(path) as draft:
-            self._captioned(picture, colours, reduction * self.slide.survey.mpp).save(
-                draft, quality=90
-            )
+            sheet.save(draft, quality=90)
 
     def _captioned(self, picture: Image.Image, colours: dict[str, Any], mpp: float) -> Image.Image:
         width, row = max(picture.width, LEAST_OVERLAY_SIDE), self.summary()

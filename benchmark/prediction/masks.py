@@ -35,11 +35,8 @@ class MaskPyramid:
         side = len(patch.prediction)
         for row in range(top // TILE, (top + side - 1) // TILE + 1):
             for column in range(left // TILE, (left + side - 1) // TILE + 1):
-                tile, y, x = (
-                    _inflated(self._tiles.get((row, column))),
-                    top - row * TILE,
-                    left - column * TILE,
-                )
+                tile = _inflated(self._tiles.get((row, column)))
+                y, x = top - row * TILE, left - column * TILE
                 part = patch.prediction[max(-y, 0) : TILE - y, max(-x, 0) : TILE - x]
                 tile[max(y, 0) : y + side, max(x, 0) : x + side] = part
                 self._tiles[row, column] = _deflated(tile)

@@ -2,7 +2,8 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -65,28 +66,30 @@ def predict(
         folder = OutputFolder(Path(out), record.key)
         result = Prediction(folder.table)
 
-        def attempt(entry: Entry, work: Callable[[], Any]) -> Any:
-            try:
-                return work()
-            except UserError as error:
-                result.failures[entry.path] = str(error)
-                say(f"Failed: {entry.id}. {error}", "red")
-                return None
-
         for number, entry in enumerate(entries):
             progress.show("Slides", number, len(entries))
-            marker = attempt(entry, partial(_marker, entry, record, mpp, min_area))
-            row = marker and attempt(entry, partial(folder.finished, entry.id, marker))
+            row = None
+            with _noting_failure(entry, result):
+                marker = _marker(entry, record, mpp, min_area)
+                row = folder.finished(entry.id, marker)
             if not row and entry.path not in result.failures:
-                # A run that cannot be loaded is no fault of this slide, and stops everything.
-                report = partial(progress.show, entry.id, total=1)
-                row = attempt(
-                    entry, partial(_segment, trained(), card, entry, marker, folder, report)
-                )
+                model = trained()  # If this fails, it is no fault of the slide, and all stops.
+                with _noting_failure(entry, result):
+                    report = partial(progress.show, entry.id, total=1)
+                    row = _segment(model, card, entry, marker, folder, report)
                 progress.hide(entry.id)
             result.slides += [row] if row else []
         folder.write_table()
     return result
+
+
+@contextmanager
+def _noting_failure(entry: Entry, result: Prediction) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        result.failures[entry.path] = str(error)
+        say(f"Failed: {entry.id}. {error}", "red")
 
 
 def _marker(entry: Entry, record: RunRecord, fallback: float | None, min_area: float) -> Marker:

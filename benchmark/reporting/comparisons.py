@@ -134,9 +134,7 @@ class Analysis:
         )
 
     def _comparator(self, row: RowOutcome, column: Column) -> RowOutcome:
-        if row.backbone is not None and (plain := self.outcome.rows[row.backbone]).results(
-            column.name
-        ):
+        if (plain := self.outcome.backbone_of(row)) and plain.results(column.name):
             return plain
         if (default := self.reference(row.model, column)) and default is not row:
             return default

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from benchmark.reporting.comparisons import Analysis
-from benchmark.reporting.outcome import Column, RowOutcome
+from benchmark.reporting.outcome import Column, Outcome, RowOutcome
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.statistics import Interval
 
@@ -172,12 +172,10 @@ def _hop_rows(analysis: Analysis, column: Column) -> dict[int, RowOutcome]:
         for row, each in rows
         if first and row.model == first.model and each == recipe | {"hops": each["hops"]}
     }
-    plain = [
-        row
-        for row, _ in rows
-        if first and first.backbone is not None and row is analysis.outcome.rows[first.backbone]
-    ]
-    return dict(sorted((dict(enumerate(plain)) | found).items()))
+    plain = first and analysis.outcome.backbone_of(first)
+    if plain and plain.results(column.name):
+        found[0] = plain
+    return dict(sorted(found.items()))
 
 
 def _hops(analysis: Analysis) -> Figure:
@@ -211,9 +209,8 @@ def _confusion(analysis: Analysis) -> Figure:
         best = max(
             analysis.rows(column), key=lambda row: row.score(column.name, "tissue", "mF1") or 0
         )
-        plain = [] if best.backbone is None else [analysis.outcome.rows[best.backbone]]
         classes, matrices = analysis.outcome.cohort(column).classes, []
-        for row in (*plain, best):
+        for row in filter(None, (analysis.outcome.backbone_of(best), best)):
             if results := row.results(column.name):
                 pixels = np.sum([each.pooled("tissue") for each in results], axis=0)
                 objects = np.sum([list(each.objects.values()) for each in results], axis=(0, 1))
@@ -240,16 +237,11 @@ def _confusion(analysis: Analysis) -> Figure:
     return figure
 
 
-def _styles(rows: Sequence[RowOutcome], everyone: Sequence[RowOutcome]) -> list[dict[str, Any]]:
+def _styles(rows: Sequence[RowOutcome], outcome: Outcome) -> list[dict[str, Any]]:
     """A row shares its backbone's colour, unless that backbone has several rows to tell apart."""
     backbones = [row.backbone for row in rows]
     kin = [
-        id(
-            everyone[r.backbone]
-            if r.backbone is not None and backbones.count(r.backbone) == 1
-            else r
-        )
-        for r in rows
+        id((backbones.count(row.backbone) == 1 and outcome.backbone_of(row)) or row) for row in rows
     ]
     numbers = [list(dict.fromkeys(kin)).index(each) for each in kin]
     return [
@@ -270,7 +262,7 @@ def _two_by_cohort(
     """Two panels for each cohort, with one legend for all."""
     columns, rows = analysis.outcome.scored_columns, shown_rows(analysis)
     figure, grid = new_figure(max(0.6 + 2.6 * len(columns), 0.8 + 0.2 * len(rows)), len(columns), 2)
-    styles = _styles(rows, analysis.outcome.rows)
+    styles = _styles(rows, analysis.outcome)
     for panels, column in zip(grid, columns, strict=True):
         for place, row in _placed(analysis, column):
             if row.results(column.name)[0].run.curve:

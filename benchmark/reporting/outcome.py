@@ -117,6 +117,9 @@ class Outcome(Stored):
         """Of one of the `scored_columns`."""
         return next(result.cohort for row in self.rows for result in row.results(column.name))
 
+    def backbone_of(self, row: RowOutcome) -> RowOutcome | None:
+        return None if row.backbone is None else self.rows[row.backbone]
+
     def has_authors_labels(self, column: Column) -> bool:
         return not {column.name, column.stands_for}.isdisjoint(self.authors_labels)
 

@@ -56,13 +56,13 @@ def published() -> dict[str, Published]:
 def obstacles(outcome: Outcome, column: Column, row: RowOutcome) -> list[str]:
     """Why a row is not comparable with the paper. None if it is."""
     cohort, is_declared = outcome.cohort(column), outcome.has_authors_labels(column)
+    tables = published()
+    is_ours = outcome.suite not in (*tables, "full", "controls")
+    is_elsewhere = all(column.stands_for not in table.datasets for table in tables.values())
     reasons = {
         "it is a demo": outcome.notice,
-        "it is not one of the paper's tables": outcome.suite
-        not in (*published(), "full", "controls"),
-        "it is not a cohort of the paper": all(
-            column.stands_for not in t.datasets for t in published().values()
-        ),
+        "it is not one of the paper's tables": is_ours,
+        "it is not a cohort of the paper": is_elsewhere,
         "the labels are not declared to be the authors' (--authors-labels)": not is_declared,
         "the patches are not 256 px at 1 µm/px": (cohort.mpp, cohort.patch_size) != (1, 256),
         "validation slides were scored": outcome.part != "test",

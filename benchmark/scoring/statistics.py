@@ -118,10 +118,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
     """Adjusted for their number. NaN stays NaN, and is not counted."""
     adjusted = np.array(p_values, np.float64)
     order = np.argsort(adjusted)[: np.sum(~np.isnan(adjusted))]
-    adjusted[order] = np.maximum.accumulate(adjusted[order] * np.arange(len(order), 0, -1)).clip(
-        max=1
-    )
-    return adjusted.tolist()
+    adjusted[order] = np.maximum.accumulate(adjusted[order] * np.arange(len(order), 0, -1))
+    return adjusted.clip(max=1).tolist()
 
 
 def _score(counts: Scores, metric: Metric = "mF1") -> Scores:

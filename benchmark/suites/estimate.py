@@ -46,7 +46,13 @@ class Pace(NamedTuple):
     patch: float
 
 
-def runs_bytes(runs: Sequence[Run], at_a_time: int, pretrained: bool) -> int:
+class RunsBytes(NamedTuple):
+    weights: int
+    checkpoints: int
+    """At most, and only while they train."""
+
+
+def runs_bytes(runs: Sequence[Run], at_a_time: int, pretrained: bool) -> RunsBytes:
     """Build each model once, to weigh it. With `pretrained`, a wrong file of weights is an error
     now, and not when its model's turn comes."""
     cpus = [Device("cpu", threads=1)] * min(cores(), 4)
@@ -59,15 +65,13 @@ def runs_bytes(runs: Sequence[Run], at_a_time: int, pretrained: bool) -> int:
     new = sorted(
         s for run, s in zip(runs, sizes, strict=True) if isinstance(s, int) and not run.is_trained
     )
-    frozen = [run.blueprint.frozen_encoder for run in runs]
     encoders = {
-        each.weights.path for each in frozen if each and each.weights and each.weights.is_at_hand
+        run.workspace.encoder(file.record.sha256): file.path.stat().st_size
+        for run in runs
+        if (source := run.blueprint.frozen_encoder) and (file := source.weights) and file.is_at_hand
     }
-    return (
-        sum(new)
-        + CHECKPOINT_COPIES * sum(new[-at_a_time:])
-        + sum(each.stat().st_size for each in encoders)
-    )
+    unkept = sum(size for copy, size in encoders.items() if not copy.exists())
+    return RunsBytes(sum(new) + unkept, CHECKPOINT_COPIES * sum(new[-at_a_time:]))
 
 
 def hours(
@@ -118,13 +122,10 @@ def _time_model(blueprint: Blueprint, side: int, device: Device, _report: Report
     step.accelerate(training, training)
     start = time.monotonic() - started
     stepping = _seconds(lambda: step(training, 0.0, 0).item()) / len(training["mask"])
-    predicting = _seconds(lambda: predictor.start(scoring, side).classes.cpu()) / len(
-        scoring["mask"]
-    )
+    predicting = _seconds(lambda: predictor.start(scoring, side).classes.cpu())
     loading = 0 if device.loaders else LOADING_SECONDS
-    return Pace(
-        start, (stepping + loading) * settings.batch_size, predicting + loading + COUNTING_SECONDS
-    )
+    patch = predicting / len(scoring["mask"]) + loading + COUNTING_SECONDS
+    return Pace(start, (stepping + loading) * settings.batch_size, patch)
 
 
 def made_up_batch(blueprint: Blueprint, size: int) -> dict[str, Tensor]:
@@ -159,13 +160,11 @@ def _run_seconds(run: Run, part: HeldOut, pace: Pace) -> float:
     batches = sum(-(-slide.survey.patches // SCORING_BATCH) for slide in run.cohort.part(part))
     seconds = pace.start + pace.patch * batches * SCORING_BATCH
     if not run.is_trained:
-        annotated = sum(
-            len(SlidePatches(each, "annotated")) for each in run.cohort.part("validation")
-        )
+        validation = run.cohort.part("validation")
+        annotated = sum(len(SlidePatches(each, "annotated")) for each in validation)
         padded = -(-annotated // SCORING_BATCH) * SCORING_BATCH
-        seconds += pace.step * settings.steps + pace.patch * padded * len(
-            validation_steps(settings)
-        )
+        seconds += pace.step * settings.steps
+        seconds += pace.patch * padded * len(validation_steps(settings))
     return seconds
 
 
@@ -191,11 +190,8 @@ def _preparing_seconds(preparation: Preparation, devices: Sequence[Device]) -> f
 
 def _reading(slide: SurveyedSlide, view: View | None) -> float:
     with closing(SlidePatches(slide, "tissue")) as patches:
-        rows = range(len(patches))[max(len(patches) // 2 - SAMPLED_PATCHES, 0) :][
-            : 2 * SAMPLED_PATCHES
-        ]
-        times = []
-        for row in rows:
+        first, times = max(len(patches) // 2 - SAMPLED_PATCHES, 0), []
+        for row in range(len(patches))[first : first + 2 * SAMPLED_PATCHES]:
             started = time.monotonic()
             patches.extract(row, view)
             times.append(time.monotonic() - started)

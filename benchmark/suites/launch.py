@@ -45,7 +45,7 @@ def launch(
     pending = list({run.key: run for run in unfinished(plans)}.values())
     preparation = Preparation.for_runs(pending, part, workspace)
     if pending:
-        preparation.fit_on_disk(runs_bytes(pending, machines.at_a_time, pretrained=True))
+        preparation.fit_on_disk(sum(runs_bytes(pending, machines.at_a_time, pretrained=True)))
     for run in pending:
         (run.folder / FAILURE_FILE).unlink(missing_ok=True)
     for plan in plans:  # Stored first, so that `status` and `report` can follow the work.

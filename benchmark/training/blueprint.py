@@ -54,11 +54,8 @@ class Blueprint:
         return self.encoder if self.model.variant and not self.settings.fine_tune_encoder else None
 
     def inputs(self) -> Inputs:
-        views, variant, source = (
-            views_of(self.model, self.settings),
-            self.model.variant,
-            self.encoder,
-        )
+        views = views_of(self.model, self.settings)
+        variant, source = self.model.variant, self.encoder
         if not (variant and source):
             return Inputs(views)
         nodes = Features(source.key, source.width) if self.frozen_encoder else View(source.size)

@@ -92,9 +92,8 @@ class TrainedRun:
         load_plugins(plugins)
         plugin = self.record.plugin
         try:
-            same = not plugin or plugin.digest == source_digest(
-                find_model(self.record.model).architecture
-            )
+            architecture = find_model(self.record.model).architecture
+            same = not plugin or plugin.digest == source_digest(architecture)
         except RegistryError:
             if not (plugin and plugin.file):
                 raise

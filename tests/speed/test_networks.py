@@ -1,5 +1,8 @@
-"""Training, inference and encoding, with real sampling and loading. On a GPU these run at paper
-scale and batch 16; on a CPU at demo scale, and for UNet also at paper scale and batch 2."""
+"""Training, inference and encoding at paper scale, with real sampling and loading. A batch holds
+16 patches on a GPU and 4 on a CPU."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,10 +12,11 @@ from test_step import EIGHT
 
 from benchmark.datasets.store import feature_rows
 from benchmark.scoring.tally import pooled_annotated
+from benchmark.suites.jobs import PRELOADED
 from benchmark.suites.plan import Choices, make_plans
 from benchmark.suites.prepare import Preparation
 from benchmark.training.batches import PatchSet, TrainingBatches, load
-from benchmark.training.device import Device, choose_devices
+from benchmark.training.device import choose_devices
 from benchmark.training.features import SlideEncoder
 from benchmark.training.inference import Predictor
 from benchmark.training.sources import Sources
@@ -20,163 +24,177 @@ from benchmark.training.step import Step
 from benchmark.workspace import Workspace
 
 GPU = torch.cuda.is_available()
-CASES = [(name, "paper" if GPU else "demo") for name in EIGHT] + [("unet", "paper")] * (not GPU)
+SMALL, LARGE = (16_384, 16_384) if GPU else (2_048, 1_024), (40_960, 40_960)
+kept = []
 
 
 @pytest.fixture(scope="module")
 def planned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
 
-    def plan(model, scale, side=16_000 if GPU else 4_000):
-        if not (root := folder / str(side)).exists():
+    def plan(model, scale="paper", size=SMALL):
+        width, height = size
+        if not (root := folder / str(width)).exists():
+            labels = geojson(feature("tumour", square(100, 100, 800)))
             for number in range(3):
-                write_sparse_slide(
-                    root / f"slides/s{number}.tif",
-                    side + number,
-                    side,
-                    lambda *_: True,
-                    1,
-                    (1, 4, 16),
-                )
-                write(
-                    root / f"annotations/s{number}.geojson",
-                    geojson(feature("tumour", square(900, 900, 1500))),
-                )
-            write(root / "dataset.toml", CARD.replace("mine", f"side{side}"))
-        settings = {"pretrained": False} | (
-            {"batch_size": 2} if scale == "paper" and not GPU else {}
-        )
-        settings |= {"encoder": "resnet18"}
+                slide = root / f"slides/s{number}.tif"
+                write_sparse_slide(slide, width + number, height, lambda *_: True, 1, (1, 4, 16))
+                write(root / f"annotations/s{number}.geojson", labels)
+            write(root / "dataset.toml", CARD.replace("mine", f"width{width}"))
+        settings = {"pretrained": False, "encoder": "resnet18"}
+        settings |= {"batch_size": 4} if scale == "paper" and not GPU else {}
+        choices = Choices(scale, [model], seeds=[0], settings=settings)
         workspace = Workspace.at(folder / "work")
-        [run] = make_plans(
-            "table1",
-            Choices(scale, [model], seeds=[0], settings=settings),
-            [str(root)],
-            [],
-            workspace,
-        )[0].runs
+        [run] = make_plans("table1", choices, [str(root)], [], workspace)[0].runs
         for slide in run.cohort.slides if run.blueprint.encoder else ():
-            feature_rows(slide, run.blueprint.encoder.key, 512).write(
-                [np.ones((slide.survey.patches, 512))]
-            )
+            rows = feature_rows(slide, run.blueprint.encoder.key, 512)
+            rows.write([np.ones((rows.count, 512))])
         [device, *_] = choose_devices(None, scale == "demo")
         preparation = Preparation.for_runs([run], "test", workspace)
-        preparation.optional *= side < 20_000
+        preparation.optional *= size == SMALL
         preparation.carry_out([device])
         return run, device
 
     return plan
 
 
-def finish():
+def keep(make, *arguments):
+    kept.append(make(*arguments))
+
+
+def call_kept():
+    patches = kept[0]()
     if GPU:
         torch.cuda.synchronize()
+    return patches
 
 
-def plain_device(device):
-    torch.use_deterministic_algorithms(False)
+@pytest.fixture
+def timed_job(benchmark):
+    """Times what `make(run, device)` returns in a process of its own, as `run` gives each job."""
+
+    def time(make, run, device, rounds=2, warmup_rounds=1):
+        context = multiprocessing.get_context("spawn" if GPU else "forkserver")
+        context.set_forkserver_preload(PRELOADED)
+        with ProcessPoolExecutor(1, context) as job:
+            job.submit(keep, make, run, device).result()
+            patches = benchmark.pedantic(
+                lambda: job.submit(call_kept).result(), rounds=rounds, warmup_rounds=warmup_rounds
+            )
+        benchmark.extra_info["patches_a_second"] = patches / benchmark.stats["min"]
+        assert patches
+
+    return time
+
+
+def plain_model(run, device):
+    """Float32 in the default memory layout."""
     torch.set_num_threads(device.threads)
-    return Device(device.name, device.threads)
-
-
-def plain_training(run, device, batches):
-    """Float32, the default memory layout and unfused Adam. It is spared all loading."""
-    device = plain_device(device)
-    model, batch = run.blueprint.build().to(device.name), device.send(batches[0])
+    model = run.blueprint.build().to(device.name)
     model.normalise.register_forward_hook(lambda _, __, image: image.contiguous())
-    optimiser = torch.optim.Adam(model.parameters(), 5e-5)
+    return model
 
-    def train(steps):
-        for _ in range(steps):
+
+def our_model(run, device):
+    device.take_over_process()
+    device = device.set_up(run.blueprint.settings)
+    return device.place(run.blueprint.build()), device
+
+
+def training_batches(run):
+    patches = PatchSet(run.cohort.part("train"), "pool", run.blueprint.inputs())
+    steps = 500 if GPU else 20 if run.scale == "demo" else 1
+    return TrainingBatches(patches, run.blueprint.settings, 0), range(steps)
+
+
+def plain_training(run, device):
+    """With unfused Adam. It is spared all loading."""
+    model, (batches, steps) = plain_model(run, device), training_batches(run)
+    batch, optimiser = device.send(batches[0]), torch.optim.Adam(model.parameters(), 5e-5)
+
+    def train():
+        for _ in steps:
             optimiser.zero_grad()
             model.loss(batch).backward()
             optimiser.step()
-        finish()
+        return len(steps) * len(batch["mask"])
 
     return train
 
 
-def our_training(run, device, batches):
-    device = device.set_up(run.blueprint.settings)
-    step = Step(device.place(run.blueprint.build()), run.blueprint.settings, device)
+def our_training(run, device):
+    (model, device), (batches, steps) = our_model(run, device), training_batches(run)
+    step = Step(model, run.blueprint.settings, device)
     step.accelerate(batches[0], batches[1])
 
-    def train(steps):
-        for number, batch in enumerate(load(batches, range(steps), device)):
+    def train():
+        for number, batch in enumerate(load(batches, steps, device)):
             step(batch, 5e-5, number)
-        finish()
+        return len(steps) * len(batch["mask"])
 
     return train
 
 
-def time_training(benchmark, run, device, loop):
-    torch.compiler.reset()
-    settings = run.blueprint.settings
-    patches = PatchSet(run.cohort.part("train"), "pool", run.blueprint.inputs())
-    train = loop(run, device, TrainingBatches(patches, settings, 0))
-    steps = 500 if GPU else 10 if run.scale == "demo" else 1
-    train(min(steps, 3))
-    benchmark.pedantic(train, [steps], rounds=3)
-    benchmark.extra_info["patches_a_second"] = steps * settings.batch_size / benchmark.stats["min"]
+def plain_scoring(run, device):
+    model = plain_model(run, device).eval()
+    patches = PatchSet(run.cohort.part("test"), "tissue", run.blueprint.inputs())
+
+    @torch.no_grad()
+    def score():
+        counts = 0
+        for indices in np.array_split(range(len(patches)), -(-len(patches) // 16)):
+            batch = torch.utils.data.default_collate(list(map(patches.sample, indices)))
+            logits = torch.nn.functional.interpolate(
+                model(device.send(batch)), 256, mode="bilinear"
+            )
+            codes = batch["mask"].long() * 2 + logits.argmax(1).cpu()
+            counts += np.bincount(codes.flatten(), minlength=4)[:4]
+        return counts.any() and len(patches)
+
+    return score
+
+
+def our_scoring(run, device):
+    predictor = Predictor(*our_model(run, device))
+    patches = PatchSet(run.cohort.part("test"), "tissue", run.blueprint.inputs())
+    return lambda: pooled_annotated(predictor.slides(patches)).any() and len(patches)
+
+
+def encoding(run, device):
+    source = Sources({}).encoder(run.blueprint.settings.changed({"encoder": "uni"}, "bench"))
+    encoder = SlideEncoder(source, device, pretrained=False)
+    source.weights = None  # Its features are stored under a name that no real run reads.
+
+    def encode():
+        encoder.encode(run.cohort.slides, lambda _: None)
+        return sum(slide.survey.patches for slide in run.cohort.slides)
+
+    return encode
 
 
 @pytest.mark.parametrize("loop", [plain_training, our_training])
-@pytest.mark.parametrize(("model", "scale"), CASES)
-def test_training(benchmark, planned, model, scale, loop):
+@pytest.mark.parametrize(("model", "scale"), [("unet", "demo"), *((m, "paper") for m in EIGHT)])
+def test_training(benchmark, timed_job, planned, model, scale, loop):
     benchmark.group = f"Training {model} at {scale} scale"
-    time_training(benchmark, *planned(model, scale), loop)
+    timed_job(loop, *planned(model, scale))
 
 
+@pytest.mark.benchmark(group="A step with and without GNCAF, and on slides of 25,600 patches")
 @pytest.mark.parametrize(
-    ("model", "side"),
-    [("transunet", 4_000), ("transunet+gncaf", 4_000), ("transunet+gncaf", 40_000)],
+    ("model", "size"),
+    [("transunet", SMALL), ("transunet+gncaf", SMALL), ("transunet+gncaf", LARGE)],
 )
-def test_gncafs_cost(benchmark, planned, model, side):
-    benchmark.group = "A step with and without GNCAF, on slides of 256 and of 24,000 patches"
-    time_training(benchmark, *planned(model, "paper", side), our_training)
+def test_gncafs_cost(timed_job, planned, model, size):
+    timed_job(our_training, *planned(model, size=size), rounds=5)
 
 
-@pytest.mark.parametrize("loop", ["plain", "ours"])
+@pytest.mark.parametrize("loop", [plain_scoring, our_scoring])
 @pytest.mark.parametrize("model", ["unet", "transunet"])
-def test_inference(benchmark, planned, model, loop):
+def test_inference(benchmark, timed_job, planned, model, loop):
     benchmark.group = f"Scoring a slide with {model}"
-    run, device = planned(model, CASES[0][1])
-    network, patches = (
-        run.blueprint.build().eval(),
-        PatchSet(run.cohort.part("test"), "tissue", run.blueprint.inputs()),
-    )
-
-    @torch.no_grad()
-    def plain():
-        counts = 0
-        for start in range(0, len(patches), 16):
-            batch = torch.utils.data.default_collate(
-                [patches.sample(n) for n in range(len(patches))[start:][:16]]
-            )
-            logits = torch.nn.functional.interpolate(
-                network(device.send(batch)), 256, mode="bilinear"
-            )
-            codes = batch["mask"].long() * 2 + logits.argmax(1).cpu()
-            counts += np.bincount(codes.flatten(), minlength=512)[:4]
-        return counts
-
-    if loop == "plain":
-        device = plain_device(device)
-        network.to(device.name).normalise.register_forward_hook(lambda _, __, x: x.contiguous())
-    else:
-        device = device.set_up(run.blueprint.settings)
-        predictor = Predictor(device.place(network), device)
-    score = plain if loop == "plain" else lambda: pooled_annotated(predictor.slides(patches))
-    assert benchmark.pedantic(score, rounds=2, warmup_rounds=1).sum()
+    timed_job(loop, *planned(model), rounds=1)
 
 
 @pytest.mark.skipif(not GPU, reason="a ViT-L needs a GPU")
-def test_encoding_from_slide_files(benchmark, planned):
-    run, device = planned("unet", "paper")
-    source = Sources({}).encoder(run.blueprint.settings.changed({"encoder": "uni"}, "bench"))
-    encoder, slides = SlideEncoder(source, device, pretrained=False), run.cohort.slides
-    source.weights = None  # Its features are stored under a name that no real run reads.
-    benchmark.pedantic(encoder.encode, [slides, lambda _: None], rounds=1)
-    benchmark.extra_info["patches_a_second"] = (
-        sum(s.survey.patches for s in slides) / benchmark.stats["min"]
-    )
+def test_encoding_from_slide_files(timed_job, planned):
+    timed_job(encoding, *planned("unet", size=LARGE), rounds=1, warmup_rounds=0)
