@@ -114,6 +114,15 @@ def test_each_gpu_gets_one_job(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EIGHT)
+def test_no_step_reads_a_value_back_or_leaves_a_tensor_on_the_host(name):
+    device, plan = Device("meta", 1), blueprint(f"{name}+gncaf")
+    model = device.place(plan.build())
+    model.loss(device.send(made_up_batch(plan, 2))).backward()
+    assert all(each.grad.is_meta for each in model.parameters())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EIGHT)
 def test_every_model_traces_as_one_graph(name):
     torch.compiler.reset()
     plan = blueprint(f"{name}+gncaf")

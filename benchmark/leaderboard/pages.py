@@ -79,7 +79,6 @@ def render(boards: Sequence[Board], root: Path) -> dict[Path, str]:
         demo=demo,
         reported=reported,
         tcga_words=TCGA_WORDS,
-        shown_ranks=shown_ranks,
     )
     return {
         root / "README.md": as_markdown(Document(TITLE, None, blocks)),

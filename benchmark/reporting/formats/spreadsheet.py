@@ -1,7 +1,7 @@
 """Tables as CSV. Every row carries the caveats, since rows get copied alone."""
 
 from benchmark.reporting.document import Table
-from benchmark.reporting.methods import notes
+from benchmark.reporting.methods import notes, scope_caption
 from benchmark.reporting.outcome import Outcome
 from benchmark.reporting.tables import score_table
 from benchmark.scoring.names import SCOPES
@@ -16,13 +16,10 @@ def table_as_csv(table: Table, notice: str | None) -> str:
 
 def scores_as_csv(outcome: Outcome) -> str:
     """Both scopes of a table in one file."""
-    tables = {scope: score_table(outcome, scope) for scope in SCOPES}
-    remarks = " ".join(filter(None, [outcome.notice, *notes(outcome)]))
-    rows = [
-        [label, scope, *map(str, cells), outcome.part, outcome.scale, f"{remarks} {table.caption}"]
-        for scope, table in tables.items()
-        for label, cells in table.body + table.footer
-    ]
-    return csv_text(
-        [["method", "scope", *tables["tissue"].headings, "slides", "scale", "notes"], *rows]
-    )
+    rows = []
+    for scope in SCOPES:
+        table = score_table(outcome, scope)
+        remarks = filter(None, [outcome.notice, scope_caption(outcome, scope), *notes(outcome)])
+        ending = outcome.part, outcome.scale, " ".join(remarks)
+        rows += [[name, scope, *cells, *ending] for name, cells in table.body + table.footer]
+    return csv_text([["method", "scope", *table.headings, "slides", "scale", "notes"], *rows])
