@@ -16,7 +16,8 @@ def some(names: Iterable[str], most: int = 8) -> str:
     """The first few names, and how many more there are."""
     listed = list(names)
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+    separator = "; " if any(", " in name for name in listed) else ", "
+    return separator.join(listed[:most]) + more
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
