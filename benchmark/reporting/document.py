@@ -45,10 +45,10 @@ class Table:
         """With its rows side by side."""
         lines = self.body + self.footer
         columns = zip(*(each.cells for each in lines), strict=True)
-        body = list(map(Line, self.headings, columns))
-        return replace(
-            self, groups=[("", [each.label for each in lines])], body=body, footer=[], corner=""
-        )
+        corner, labels = self.groups[0] if len(self.groups) == 1 else ("", self.headings)
+        groups = [("", [each.label for each in lines])]
+        body = list(map(Line, labels, columns))
+        return replace(self, groups=groups, body=body, footer=[], corner=corner)
 
 
 class Heading(NamedTuple):

@@ -44,7 +44,7 @@ def paper_layout(
 ) -> tuple[list[Line], list[Line]]:
     """A table's body with its marks, and its footer of best improvements."""
     columns = [ranked(column, backbones) for column in zip(*(s for _, s in rows), strict=True)]
-    labels = [label for label, _ in rows] + ["Best improvement (%)", "The same, in points"]
+    labels = [label for label, _ in rows] + ["Best improvement (%)", "In points"]
     lines = list(map(Line, labels, zip(*columns, strict=True)))
     return lines[:-2], lines[-2:] if backbones else []
 
