@@ -81,13 +81,18 @@ class Tracer:
                 max(int(y - 0.5), 0) : int(y + 1), max(int(x - 0.5), 0) : int(x + 1)
             ].max()
             shell, *holes = (ring + corner for ring in rings)
-            polygon = shapely.Polygon(shell, holes)
+            polygon = _corners_only(shapely.Polygon(shell, holes))
             for kind in kinds:
                 self._polygons[piece, kind].append(polygon)
 
     def _joined(self, pieces: list[int], kind: int) -> BaseGeometry:
         polygons = [each for piece in pieces for each in self._polygons.get((piece, kind), ())]
-        return shapely.union_all(polygons).simplify(0)
+        return polygons[0] if len(polygons) == 1 else _corners_only(shapely.union_all(polygons))
+
+
+def _corners_only(outline: BaseGeometry) -> BaseGeometry:
+    """No edge moves, so the topology needs no guarding, whose cost is quadratic."""
+    return outline.simplify(0, preserve_topology=False)
 
 
 def _trace(foreground: NDArray[np.bool_]) -> list[list[Floats]]:
