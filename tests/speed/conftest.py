@@ -1,30 +1,44 @@
 """Benchmarks, run by `tox -e bench`. Each group times one stage beside its plain baseline, and
 pytest-benchmark prints their ratio. None of them asserts a time."""
 
+import re
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
 import pytest
 
-MEASURE = """
-import resource, sys, benchmark.cli
-benchmark.cli.app(standalone_mode=False)
-whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
-print(max(resource.getrusage(each).ru_maxrss for each in whose) / 1e6)
-"""
+
+def peaks_of(pid):
+    """The peak memory so far, in GB, of a process and each of its descendants. Linux only."""
+    with suppress(OSError, psutil.Error):
+        for process in [main := psutil.Process(pid), *main.children(recursive=True)]:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            yield from (int(kib) * 1024e-9 for kib in re.findall(r"VmHWM:\s*(\d+)", status))
 
 
 @pytest.fixture
 def timed_command(benchmark, capsys):
     """Times one command, and prints the peak memory of its largest process."""
+    peaks = [0]
+
+    def watch(*arguments):
+        command = [sys.executable, "-m", "benchmark", *map(str, arguments)]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                output, _ = process.communicate(timeout=0.1)
+                assert process.returncode == 0
+                return output
+            peaks.extend(peaks_of(process.pid))
 
     def run(*arguments, rounds=1):
-        command = [sys.executable, "-c", MEASURE, *map(str, arguments)]
-        options = {"capture_output": True, "text": True, "check": True}
-        done = benchmark.pedantic(subprocess.run, [command], options, rounds=rounds)
-        benchmark.extra_info["peak_gb"] = peak = float(done.stdout.split()[-1])
+        output = benchmark.pedantic(watch, arguments, rounds=rounds)
+        benchmark.extra_info["peak_gb"] = max(peaks)
         with capsys.disabled():
-            print(f"\n{benchmark.name}: {peak:.2f} GB")
-        return done.stdout
+            print(f"\n{benchmark.name}: {max(peaks):.2f} GB")
+        return output
 
     return run

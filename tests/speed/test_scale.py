@@ -43,10 +43,12 @@ def test_report_of_200_slides(timed_command, workspace, runs):
 @pytest.mark.parametrize("cores", ["one core", "all cores"])
 def test_cores(timed_command, root, workspace, cores):
     for number in range(24):
-        write_sparse_slide(root / f"slides/s{number}.tif", 24_000 + number, 24_000, lambda *_: True)
+        write_sparse_slide(
+            root / f"slides/s{number}.tif", 12_000 + number, 12_000, lambda *_: True, 0.5
+        )
         write(
             root / f"annotations/s{number}.geojson",
-            geojson(feature("tumour", square(900, 900, 6000))),
+            geojson(feature("tumour", square(900, 900, 3000))),
         )
     write(root / "dataset.toml", CARD)
     allowed = os.sched_getaffinity(0)
