@@ -102,9 +102,8 @@ def departures_from_the_paper(outcomes: Sequence[Outcome]) -> list[str]:
         for value in dict.fromkeys(value for _, value in readers if value != default):
             rows = list(dict.fromkeys(label for label, each in readers if each == value))
             where = "" if all(each == value for _, each in readers) else f", for {some(rows)}"
-            found.append(
-                f"{departures({name: value}, 'paper')} in place of {str(default).lower()}{where}."
-            )
+            usual = "the encoder's own" if default is None else str(default).lower()
+            found.append(f"{departures({name: value}, 'paper')} in place of {usual}{where}.")
     return [*dict.fromkeys(found), OUR_CHOICES]
 
 
