@@ -226,4 +226,6 @@ def test_report_needs_no_torch_and_follows_a_moved_work_directory(workspace, tmp
     )
     assert done.stdout.endswith("False\n")
     assert (moved / "reports/paper/figures/table3-hops.png").exists()
-    assert "\n| TCGA-COAD mF1 | " in (moved / "reports/paper/paper.md").read_text("utf-8")
+    page = (moved / "reports/paper/paper.md").read_text("utf-8")
+    assert "\n| TCGA-COAD | transunet | " in page
+    assert "\n| mF1 | " in page
