@@ -85,6 +85,18 @@ def test_add_replaces_nothing_and_mixes_no_cohorts(boards, tmp_path):
     assert [len(each.entries) for each in found] == [1, 3] and not faults
 
 
+def test_two_recipes_under_one_name_are_refused_by_their_keys(tmp_path):
+    runs = [
+        invented.saved(
+            invented.result(COHORT, settings={"steps": n}, key=f"k{n}"), tmp_path / f"{n}"
+        )
+        for n in (1, 2)
+    ]
+    with pytest.raises(UserError, match="k1 and k2 differ in more than their seed"):
+        add_entries(tmp_path / "boards", runs, None, None, None, False)
+    assert not (tmp_path / "boards").exists()
+
+
 def test_the_commands_find_a_stale_page_and_a_loose_entry(cli, boards, tmp_path):
     def leaderboard(*arguments, **options):
         return cli("leaderboard", *arguments, "--boards", boards, **options)

@@ -11,7 +11,8 @@ from markdown_it import MarkdownIt
 from benchmark.reporting.claims import judge
 from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.formats.terminal import as_terminal_text
-from benchmark.reporting.methods import departures_from_the_paper, methods
+from benchmark.reporting.methods import departures_from_the_paper, methods, notes, scope_caption
+from benchmark.reporting.outcome import outcome_of
 from benchmark.reporting.published import beside_published, published
 from benchmark.reporting.report import write_report
 from benchmark.reporting.tables import object_table, ranked, score_table
@@ -229,3 +230,22 @@ def test_report_needs_no_torch_and_follows_a_moved_work_directory(workspace, tmp
     page = (moved / "reports/paper/paper.md").read_text("utf-8")
     assert "\n| TCGA-COAD | transunet | " in page
     assert "\n| mF1 | " in page
+
+
+def test_two_recipes_of_one_model_are_told_apart(tmp_path):
+    results = [
+        invented.result(COHORT, seed=seed, settings=settings, key=f"{name}{seed}")
+        for name, settings in (("usual", {}), ("brief", {"steps": 9}))
+        for seed in (0, 1)
+    ]
+    outcome = outcome_of("s", "t", [(tmp_path, each) for each in results])
+    rows = [(row.label, len(row.runs)) for row in outcome.rows]
+    assert rows == [("unet", 2), ("unet (run brief0)", 2)]
+    assert "Not the default recipe (steps=9): unet (run brief0)." in notes(outcome)
+
+
+def test_a_caption_claims_no_scale_or_encoder_for_another_program(tmp_path):
+    result = invented.result(COHORT)
+    result.run.settings.clear()
+    caption = scope_caption(outcome_of("s", "t", [(tmp_path, result)]), "tissue")
+    assert caption.endswith("of TCGA-COAD. Another program's predictions; seed 0.")

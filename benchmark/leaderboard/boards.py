@@ -76,8 +76,10 @@ def add_entries(
         stem = slug(entry.name + origin).lower() + "-demo" * bool(entry.notice)
         file = folder / ENTRIES / f"{stem}.json"
         if file in planned:
+            one, other = (each.seeds[0].key for each in (planned[file], entry))
             raise UserError(
-                f"Several recipes or models would be {file}. Add each with its own --name."
+                f"The runs {one} and {other} differ in more than their seed, and both would be "
+                f"{file}. Add each with its own --name."
             )
         if file.exists() and not replace and Entry.load(file) != entry:
             raise UserError(

@@ -26,12 +26,11 @@ def scope_caption(outcome: Outcome, scope: Scope | None, only: Column | None = N
     ]
     encoders = _listed(record.encoder for _, record in outcome.records if record.encoder)
     patches = f"{SCOPE_MEANINGS[scope]} ({scope})" if scope else "each scope's patches"
-    return (
-        f"Pooled over {patches}, in {' and '.join(slides) or 'no slides'}. "
-        f"{outcome.scale.capitalize()} scale; "
-        f"{'mean of seeds' if len(outcome.seeds) > 1 else 'seed'} {_listed(outcome.seeds)}; "
-        f"encoder {encoders or 'none'}."
-    )
+    seeds = f"{'mean of seeds' if len(outcome.seeds) > 1 else 'seed'} {_listed(outcome.seeds)}"
+    source = f"{outcome.scale.capitalize()} scale; {seeds}; encoder {encoders or 'none'}"
+    if any(not record.settings for _, record in outcome.records):
+        source = f"Another program's predictions; {seeds}"
+    return f"Pooled over {patches}, in {' and '.join(slides) or 'no slides'}. {source}."
 
 
 def notes(outcome: Outcome) -> list[str]:

@@ -174,6 +174,8 @@ def outcome_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) ->
     for folder, result in scored:
         run = result.run
         label = f"{run.title}, trained on {run.cohort.title}" if result.tested_on else run.title
+        if label in {row.label for row in rows.values()}:  # Another recipe, or other code.
+            label += f" (run {run.key[:6]})"
         row = rows.setdefault(result.kind, RowOutcome(id=run.model, label=label, model=run.model))
         row.runs.append(
             RunOutcome(dataset=cohort.name, seed=run.seed, folder=folder, result=result)
