@@ -1,6 +1,5 @@
 """How each kind of hardware is used."""
 
-import ctypes
 import os
 import platform
 from collections.abc import Callable
@@ -16,12 +15,12 @@ from benchmark.console import say
 from benchmark.errors import UserError
 from benchmark.parallel import cores
 from benchmark.settings import Settings
+from benchmark.training.heap import keep_freed_memory
 
 Network = TypeVar("Network", bound=nn.Module)
 Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_LOADERS = 8
 STEPS_WORTH_COMPILING = 5_000
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 RECORDED_PACKAGES = (
     *("gncaf-bench", "torch", "timm", "torch-geometric", "monai", "numpy", "cykooz-resizer"),
     *("pillow", "tifffile", "openslide-bin", "shapely"),
@@ -66,11 +65,9 @@ class Device:
         )
 
     def take_over_process(self) -> None:
-        """Keep freed memory, which glibc would otherwise give back and fault in at every step."""
-        if self.name == "cpu" and platform.libc_ver()[0] == "glibc":
-            libc = ctypes.CDLL(None)
-            libc.mallopt(M_MMAP_MAX, 0)
-            libc.mallopt(M_TRIM_THRESHOLD, -1)
+        """For a process that is one job's alone."""
+        if self.name == "cpu":
+            keep_freed_memory()
 
     def seed(self, value: int) -> None:
         # torch.manual_seed takes a millisecond to queue calls for accelerators that are not here.

@@ -15,7 +15,9 @@ from benchmark.labels.outlines import Floats
 from benchmark.scoring.tally import Patch, Predictions, without_ignored
 from benchmark.training.batches import PatchSet, ScoringBatches, load
 from benchmark.training.device import Device
+from benchmark.training.heap import release_freed_memory
 
+BATCHES_BETWEEN_RELEASES = 16
 Report = Callable[[float], None]
 """Takes the share of a job that is done."""
 
@@ -73,6 +75,8 @@ class Predictor:
             # The device works on the next batch while the caller counts this one.
             ahead = self.start(following, side) if following else None
             report((number + 1) / len(batches))
+            if (number + 1) % BATCHES_BETWEEN_RELEASES == 0:
+                release_freed_memory()
             for place, index in enumerate(batches.indices[number]):
                 prediction = without_ignored(classes[place], truths[place])
                 confidence = partial(_confidence, output.logits, place)

@@ -89,7 +89,10 @@ def test_preparing(benchmark, slide, prepare, tmp_path):
     benchmark.group = f"Preparing {slide.survey.patches} patches: {name}"
     rounds = 7 if name in REAL else 2
     benchmark.pedantic(prepare, [slide, out := tmp_path / "patches.bin"], rounds=rounds)
-    first = np.fromfile(out, np.uint8, 16 * 256 * 256 * 3).astype(int)
-    expected = SlidePatches(slide, "tissue").read(range(16), View(256)).ravel()
-    assert np.abs(first - expected).mean() < 4  # Others start on whole pixels; ours start between.
+    expected = SlidePatches(slide, "tissue").read(range(16), View(256))
+    first = np.fromfile(out, np.uint8, expected.size).reshape(expected.shape).astype(int)
+    # Beyond the slide's edge, the usual pipeline is black and ours is white.
+    within = (slide.layout()[0].corners[:16] + slide.survey.step <= slide.survey.frame[:2]).all(1)
+    # Others start on whole pixels; ours start between.
+    assert np.abs(first - expected)[within].mean() < 4
     out.unlink()

@@ -78,12 +78,13 @@ def trained(tmp_path_factory, cli):
 
 
 @pytest.mark.benchmark(group="Predicting 200,000 × 100,000 px")
-def test_huge_slide(timed_command, trained, tmp_path):
+def test_huge_slide(benchmark, timed_command, trained, tmp_path):
     def corners(left, top, right, bottom):
         return (left < 40_000 and top < 40_000) or (right > 160_000 and bottom > 60_000)
 
     slide = write_sparse_slide(tmp_path / "huge.tif", 200_000, 100_000, corners)
     assert "huge" in timed_command("predict", trained, slide, "--out", tmp_path / "out")
+    assert benchmark.extra_info["peak_gb"] < 2
 
 
 @pytest.mark.benchmark(group="Inference, and the same with stitching, outlines and files")
