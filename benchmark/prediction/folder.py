@@ -55,10 +55,10 @@ class OutputFolder:
             if is_same and all(file.exists() for file in files):
                 return earlier.summary
         for number, file in enumerate(files):
-            is_ours = earlier and (
-                not earlier.digests or not file.exists() or earlier.digests[number] == sha256(file)
-            )
-            if file.exists() and not is_ours:
+            if not file.exists():
+                continue
+            is_ours = earlier and (not earlier.digests or earlier.digests[number] == sha256(file))
+            if not is_ours:
                 raise UserError(f"{file} is not as `predict` wrote it, and is kept. {ELSEWHERE}")
         return None
 

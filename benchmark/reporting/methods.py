@@ -28,7 +28,7 @@ def scope_caption(outcome: Outcome, scope: Scope | None, only: Column | None = N
     patches = f"{SCOPE_MEANINGS[scope]} ({scope})" if scope else "each scope's patches"
     seeds = f"{'mean of seeds' if len(outcome.seeds) > 1 else 'seed'} {_listed(outcome.seeds)}"
     source = f"{outcome.scale.capitalize()} scale; {seeds}; encoder {encoders or 'none'}"
-    if any(not record.settings for _, record in outcome.records):
+    if any(record.is_external for _, record in outcome.records):
         source = f"Another program's predictions; {seeds}"
     return f"Pooled over {patches}, in {' and '.join(slides) or 'no slides'}. {source}."
 
@@ -45,7 +45,7 @@ def notes(outcome: Outcome) -> list[str]:
             record.encoder and f"Encoder {record.encoder}",
             TCGA_REMARKS[record.saw_tcga],
             changed and f"Not the default recipe ({changed})",
-            not record.settings and "Predictions of another program, whose training is unchecked",
+            record.is_external and "Predictions of another program, whose training is unchecked",
             record.still_improving and "Still improving at the last step",
         ):
             if remark:
@@ -63,7 +63,7 @@ def notes(outcome: Outcome) -> list[str]:
 def methods(outcomes: Sequence[Outcome]) -> list[str]:
     """Paragraphs for a paper's methods section."""
     cohorts = {each.digest: each for o in outcomes for each in map(o.cohort, o.scored_columns)}
-    records = [record for outcome in outcomes for _, record in outcome.records if record.settings]
+    records = [each for outcome in outcomes for _, each in outcome.records if not each.is_external]
     paragraphs = [" ".join(map(_cohort_sentence, cohorts.values()))]
     if records:
         paragraphs += [_training(records), *_context(records)]

@@ -122,6 +122,11 @@ class RunRecord(Stored):
     versions: dict[str, str] = {}
     hardware: dict[str, str] = {}
 
+    @property
+    def is_external(self) -> bool:
+        """Whether another program made the predictions."""
+        return not self.settings
+
 
 class Result(Stored):
     run: RunRecord

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import submitit
-from submitit.core.utils import DelayedSubmission, FailedJobError
+from submitit.core.utils import FailedJobError
 
 from benchmark.console import meter, say
 from benchmark.errors import UserError
@@ -30,16 +30,13 @@ GRACE_SECONDS = 20
 """A network file system may show a job's files only some time after the job has ended."""
 
 
-class Requeueable:
+class Requeueable(submitit.helpers.Checkpointable):
     """Started again when it is pre-empted or out of time. It resumes from what it stored."""
 
     def __call__(
         self, work: Callable[[list[Device]], object], device: str, small_models: bool
     ) -> None:
         work(choose_devices(device, small_models, jobs=1))
-
-    def checkpoint(self, *arguments: Any) -> DelayedSubmission:
-        return DelayedSubmission(self, *arguments)
 
 
 @dataclass
@@ -70,10 +67,12 @@ class Slurm:
         executor.update_parameters(**self.site.parameters())
         task = "cuda" if self.site.gpus else "cpu", runs[0].scale == "demo"
 
+        requeueable = Requeueable()  # type: ignore[no-untyped-call]
+
         def submit(works: list[Any]) -> list[str]:
             try:
                 with executor.batch():
-                    jobs = [executor.submit(Requeueable(), work, *task) for work in works]
+                    jobs = [executor.submit(requeueable, work, *task) for work in works]
             except FailedJobError as error:
                 raise UserError(f"SLURM refused the jobs. Check the site file. {error}") from None
             return [job.job_id for job in jobs]
