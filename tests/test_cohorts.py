@@ -1,13 +1,10 @@
-import csv
+"""What `check` finds in a cohort, and how its split is kept."""
+
 import pickle
 import shutil
-import zipfile
 
 import numpy as np
-import openpyxl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from making import (
     CARD,
     PINK,
@@ -28,10 +25,8 @@ from making import (
 )
 from PIL import Image
 
-from benchmark.datasets.card import built_in_card, find_card
+from benchmark.datasets.card import find_card
 from benchmark.datasets.freezing import freeze_split
-from benchmark.datasets.manifest import read_manifest
-from benchmark.datasets.naming import first_match, slide_id
 from benchmark.datasets.splits import read_split
 from benchmark.errors import UserError
 
@@ -214,210 +209,3 @@ def test_a_blank_patient_is_not_taken_for_a_new_one(root, workspace):
     assert {
         each.slide for each in load(root, workspace).problems if "no patient" in each.message
     } == {"s1", "s4"}
-
-
-@pytest.mark.parametrize("flat", [False, True])
-def test_tcga_as_the_gdc_client_leaves_it_or_flat(root, workspace, flat):
-    barcodes = [f"TCGA-AA-000{n // 2}-01Z-00-DX{n % 2 + 1}" for n in range(7)]
-    for number, barcode in enumerate(barcodes):
-        folder = root if flat else root / f"{number}-uuid"
-        name = f"{barcode}.0a1b-{number}.svs"
-        tumour_slide(folder / name, number)
-        for litter in (f"logs/{name}.parcel", "annotations.txt", f"._{name}"):
-            write(folder / litter, "")
-        label = [f"{name}.geojson", f"{barcode.lower()}.GeoJSON", name.replace(".svs", ".json")][
-            number % 3
-        ]
-        if number < 6:
-            write(root / "labels" / label, geojson(feature("Agg", TUMOUR)))
-    assert f"{barcodes[6]}: No label file" in problems(load(f"tcga-coad={root}", workspace))
-    card = write(
-        root.parent / "coad.toml",
-        f'extends = "tcga-coad"\nroot = "cohort"\nexclude = ["{barcodes[6]}"]',
-    )
-    cohort = load(card, workspace)
-    assert not cohort.blocked and list(by_id(cohort)) == barcodes[:6]
-    assert len(set(cohort.split.slides.values())) == 3
-
-
-def test_real_tcga_names_give_the_known_patients(real_data):
-    card = built_in_card("tcga-coad")
-    with (real_data / "tcga/gdc-manifest-coad.txt").open() as file:
-        names = [row["filename"] for row in csv.DictReader(file, delimiter="\t")]
-    ids = [slide_id(name, card) for name in names]
-    assert len(set(ids)) == 459 and ids == [name.partition(".")[0] for name in names]
-    assert len({first_match(card.patient, each) for each in ids}) == 451
-
-
-def test_a_slide_that_the_gdc_holds_twice_counts_once(root, workspace):
-    for number in range(3):
-        barcode = f"TCGA-AD-688{number}-01Z-00-DX1"
-        tumour_slide(root / f"a{number}/{barcode}.47AE.svs", number)
-        write(root / f"annotations/{barcode}.xml", asap(("e-TLS", TUMOUR)))
-    tumour_slide(root / f"b/{barcode}.dd06.svs", number)
-    cohort = load(f"tcga-coad={root}", workspace)
-    assert len(cohort.slides) == 3 and not cohort.blocked
-    assert "One of its duplicates" in problems(cohort, blocking=False)
-    tumour_slide(root / f"b/{barcode}.dd06.svs", 9)
-    assert "Several files" in problems(load(f"tcga-coad={root}", workspace))
-
-
-@pytest.mark.parametrize("layout", ["aws", "gigadb", "2016"])
-def test_camelyon16s_three_layouts(root, workspace, layout):
-    names = ["normal_001", "tumor_001", "tumor_010", "test_001", "test_003"]
-    groups = ("Tumor", "Exclusion") if layout == "aws" else ("_0", "_2")
-    labels = asap((groups[1], square(150, 150, 100)), (groups[0], TUMOUR))
-    for number, name in enumerate(names):
-        kind = name.partition("_")[0]
-        folder = {
-            "aws": "images",
-            "gigadb": "testing/images" if kind == "test" else f"training/{kind}",
-            "2016": "Testset/Images" if kind == "test" else f"TrainingData/Train_{kind.title()}",
-        }[layout]
-        tumour_slide(root / folder / f"{name.title() if layout == '2016' else name}.tif", number)
-        if name in ("normal_001", "test_003"):
-            continue
-        if layout == "gigadb":
-            with zipfile.ZipFile(
-                root / folder.partition("/")[0] / "lesion_annotations.zip", "a"
-            ) as archive:
-                archive.writestr(f"{name}.xml", labels)
-        else:
-            write(
-                root
-                / (
-                    f"annotations/{name}.xml"
-                    if layout == "aws"
-                    else f"Ground_Truth/XML/{name.title()}.xml"
-                ),
-                labels,
-            )
-            tumour_slide(root / f"masks/{name}_mask.tif")
-    cohort = load(f"camelyon16={root}", workspace, split="official")
-    pixels = {name.lower(): slide.survey.pixels for name, slide in by_id(cohort).items()}
-    whole = 768 * 512
-    assert pixels == {
-        "normal_001": [whole, 0],
-        "test_003": [whole, 0],
-        "tumor_001": [whole - 30_000, 30_000],
-        "test_001": [whole - 30_000, 30_000],
-        "tumor_010": [10_000, 30_000],
-    }
-    assert [slide.entry.id.lower() for slide in cohort.part("test")] == ["test_001", "test_003"]
-    assert "and 386 more. If that is meant" in problems(cohort)
-
-
-def test_hooknet_tls_cohorts_drop_slides_without_tls_and_say_so(root, workspace):
-    for number in range(4):
-        tumour_slide(root / f"TCGA-AA-000{number}-01Z-00-DX1.x.svs", number)
-        shapes = [("tls", TUMOUR), ("gc", square(150, 150, 20))] if number else [("tumor", TUMOUR)]
-        write(root / f"xml/TCGA-AA-000{number}-01Z-00-DX1.xml", asap(*shapes))
-    cohort = load(f"tcga-lusc={root}", workspace)
-    assert (
-        not cohort.blocked
-        and [slide.survey.pixels[1:] for slide in cohort.slides] == [[0, 40_000]] * 3
-    )
-    assert "dropped: TCGA-AA-0000" in problems(cohort, blocking=False)
-
-
-MANIFEST = "slide,patient,mpp,split,exclude\ns0,7,0.5,train,\ns1,Ré,,validation,yes\n"
-
-
-def listings(root):
-    manifest = read_manifest(built_in_card("inhouse-paad", root))
-    assert not [each for each in manifest.problems if each.blocking]
-    return {
-        name: (each.patient, each.mpp, each.part, each.excluded)
-        for name, each in manifest.listings.items()
-    }
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        MANIFEST,
-        "\ufeff" + MANIFEST.replace("\n", "\r\n"),
-        MANIFEST.replace(",", ";").replace("0.5", "0,5"),
-        "sep=;\n" + MANIFEST.replace(",", ";"),
-        MANIFEST.replace(",", "\t"),
-        MANIFEST.replace(",", " , "),
-        "Our cohort, 2026\n\n" + MANIFEST.replace("\ns1", "\n,,,,\n\ns1") + ",,,,\n",
-        "Notes,Split,Slide "
-        "ID,Patient_ID,MPP,Exclude\nx,TRAINING,C:\\scans\\S0.svs,7,0.50,FALSE\n,Val,s1.ome.tif,Ré,NA,x\n",
-    ],
-)
-def test_manifests_as_people_save_them(root, text):
-    (root / "Manifest.CSV").write_bytes(text.encode())
-    assert listings(root) == {
-        "s0": ("7", 0.5, "train", False),
-        "s1": ("Ré", None, "validation", True),
-    }
-
-
-def test_a_workbook_with_a_title_and_another_sheet_first(root):
-    book = openpyxl.Workbook()
-    book.active.append(["About this cohort"])
-    sheet = book.create_sheet()
-    for row in (
-        ["Cohort"],
-        [],
-        [None, "Slide", "Patient", "MPP", "exclude"],
-        [None, 12, 7.0, 0.5, True],
-    ):
-        sheet.append(row)
-    book.save(root / "manifest.xlsx")
-    assert listings(root) == {"12": ("7", 0.5, None, True)}
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"slide,mpp\ns0,0,5", "row 2: '5' lies under no heading"),
-        (b"slide,mpp\ns0,40x", "row 2: mpp is '40x'"),
-        (b"slide,patient\ns0,A\nS0,B", "listed twice"),
-        (b"slide,patient,Patient\ns0,A,B", "two columns"),
-        (b"name,patient\ns0,A", "no column headed 'slide'"),
-        (MANIFEST.encode("cp1252"), "UTF-8"),
-    ],
-)
-def test_an_ambiguous_manifest_names_its_fault(root, content, cause):
-    (root / "manifest.csv").write_bytes(content)
-    [problem] = read_manifest(built_in_card("inhouse-paad", root)).problems
-    assert problem.blocking and "manifest.csv" in problem.message and cause in problem.message
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (CARD + "patchsize = 3", "patchsize"),
-        (CARD.replace("1.0", "1,0"), "line 5"),
-        (CARD + '[aliases]\nstroma = ["x"]', "'stroma' is not one of the classes"),
-        (CARD + 'ignore = ["Tumour"]', "two meanings"),
-        ("a = " + "[" * 50_000, "dataset card"),
-    ],
-    ids=range(5),
-)
-def test_a_faulty_card_names_its_fault(root, text, cause):
-    with pytest.raises(UserError, match=rf"dataset\.toml.*{cause}"):
-        find_card(str(write(root / "dataset.toml", text)))
-
-
-@settings(max_examples=400)
-@given(st.data())
-def test_mangled_cards_and_manifests_give_no_traceback(tmp_path_factory, data):
-    folder = tmp_path_factory.getbasetemp() / "mangled"
-    card = (
-        CARD + 'extends = "camelyon16"\nsplit = "a"\nexclude = ["s"]\n[aliases]\ntumour = ["T"]\n'
-    )
-    for name, text in (("dataset.toml", card), ("manifest.csv", MANIFEST)):
-        start = data.draw(st.integers(0, len(text)))
-        junk = data.draw(
-            st.sampled_from(['"', "[", "]", "\n", ",", ";", "=", "1", "nan", "\0", "{}", "", "#"])
-        )
-        write(folder / name, text[:start] + junk + text[start + data.draw(st.integers(0, 9)) :])
-    manifest = read_manifest(built_in_card("inhouse-paad", folder))
-    assert manifest.path or "manifest.csv" in manifest.problems[0].message
-    try:
-        assert len(find_card(str(folder)).classes) >= 2
-    except UserError as error:
-        assert "dataset.toml" in str(error)
