@@ -94,7 +94,7 @@ def test_outlines_are_valid_and_hold_exactly_their_objects_pixels(seed, smoothin
         region.tobytes(): (stage, sureness[region].mean())
         for region, stage in whole_objects(mask, 0)
     }
-    for each in tracer.objects(0):
+    for each in tracer.objects():
         assert each.outline.is_valid and each.outline.geom_type == "Polygon"
         painted = each.stage * shapely.contains_xy(each.outline, xs, ys)
         for value, part in each.minorities.items():

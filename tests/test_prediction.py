@@ -160,6 +160,23 @@ def test_exports_of_a_known_mask(root, workspace, tmp_path):
     assert first["properties"]["measurements"]["Confidence"] == 0.75
 
 
+def test_specks_are_not_counted_but_the_geojson_still_gives_back_the_mask(
+    root, workspace, tmp_path
+):
+    slide = load(make_cohort(root), workspace).slides[0]
+    mask = np.zeros((256, 256), np.uint8)
+    mask[10:60, 10:60] = mask[100:130, 100:130] = mask[200:240, 20:60] = 1
+    patch = Patch(
+        SlidePatches(slide, "tissue").grid.box(0), mask, mask, lambda: np.ones(mask.shape)
+    )
+    assert export(slide, [patch], 2000, "A model.", tmp_path)["all_count"] == 1
+    features = json.loads((tmp_path / "s0.geojson").read_text("utf-8"))["features"]
+    kinds = [each["properties"]["objectType"] for each in features]
+    assert kinds == ["annotation", "detection", "detection"]
+    areas = inspect_file(tmp_path / "s0.geojson", str(root), None)["areas"]
+    assert areas["tumour"] == pytest.approx(mask.sum(), rel=0.01)
+
+
 def test_external_validation_says_what_was_trained_on_what(trained, cli, root, workspace):
     for number in (20, 21):
         tumour_slide(root / f"slides/t{number}.tif", number, mpp=MPP)

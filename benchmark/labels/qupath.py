@@ -16,8 +16,8 @@ MARKS = {
     "MultiLineString": "lines",
 }
 ANNOTATIONS = ("annotation", "PathAnnotationObject")
-MINORITY_PART = "Predicted minority stage"
-"""The name of the only detections that are drawn: those that `predict` nests in an object."""
+PREDICTED = MINORITY_PART, SPECK = "Predicted minority stage", "Predicted speck"
+"""The names of the only detections that are drawn: those that `predict` writes."""
 
 
 def read_qupath(document: Any, frame: Frame | None) -> Drawing:
@@ -25,7 +25,8 @@ def read_qupath(document: Any, frame: Frame | None) -> Drawing:
     origin = frame.scan_origin if frame else (0.0, 0.0)
     for feature in _features(document):
         properties = feature.get("properties") or {}
-        if _object_type(feature, properties) not in ANNOTATIONS:
+        is_predicted = properties.get("name") in PREDICTED
+        if not (is_predicted or _object_type(feature, properties) in ANNOTATIONS):
             drawing.not_drawn["detections"] += 1
         elif parts := list(_polygons(feature["geometry"], drawing)):
             whole = parts[0] if len(parts) == 1 else shapely.union_all(parts)
@@ -44,9 +45,6 @@ def _features(document: Any) -> list[Any]:
         return [{"geometry": document}]
     properties = document.get("properties") or {}
     children = _features(properties.get("childObjects", properties.get("children", [])))
-    for child in children:
-        if (own := child.get("properties") or {}).get("name") == MINORITY_PART:
-            own["objectType"] = "annotation"
     return [document, *children]
 
 

@@ -15,7 +15,7 @@ from shapely.geometry.base import BaseGeometry
 
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.labels.legend import spelling
-from benchmark.labels.qupath import MINORITY_PART
+from benchmark.labels.qupath import MINORITY_PART, SPECK
 from benchmark.palette import class_colours
 from benchmark.prediction.outlines import Found
 from benchmark.slides.slide import Slide
@@ -37,6 +37,8 @@ OBJECT_HEADINGS = (
 class Findings:
     slide: SurveyedSlide
     objects: Sequence[Found]
+    specks: Sequence[Found]
+    """Too small to count as objects."""
     provenance: str
     """The model, and any notice that it is a demo."""
 
@@ -72,25 +74,28 @@ class Findings:
         publish_text(path, csv_text(rows))
 
     def write_geojson(self, path: Path) -> None:
-        """One annotation an object. Its minority stages are detections inside it, which QuPath
+        """One annotation an object. Its minority stages, and specks, are detections, which QuPath
         does not count as annotations."""
         features = [
-            self._feature(
-                each.outline,
-                each.stage,
+            self._whole(
+                each,
                 objectType="annotation",
                 name=f"Object {number}",
                 measurements=self._measurements(each),
                 metadata={"model": self.provenance},
-                childObjects=[
-                    self._feature(part, value, objectType="detection", name=MINORITY_PART)
-                    for value, part in each.minorities.items()
-                ],
             )
             for number, each in enumerate(self.objects, 1)
         ]
+        features += [self._whole(each, objectType="detection", name=SPECK) for each in self.specks]
         collection = {"type": "FeatureCollection", "features": features}
         publish_text(path, json.dumps(collection, allow_nan=False, separators=(",", ":")))
+
+    def _whole(self, found: Found, **properties: Any) -> dict[str, Any]:
+        parts = [
+            self._feature(part, value, objectType="detection", name=MINORITY_PART)
+            for value, part in found.minorities.items()
+        ]
+        return self._feature(found.outline, found.stage, **properties, childObjects=parts)
 
     def _feature(self, outline: BaseGeometry, value: int, **properties: Any) -> dict[str, Any]:
         """In level-0 pixels from the scan's bounds, as QuPath counts them."""

@@ -91,7 +91,9 @@ def export(
     for patch in patches:
         tracer.add(patch)
         pyramid.add(patch)
-    findings = Findings(slide, tracer.objects(min_area / slide.pixel_um2), provenance)
+    found = tracer.objects()
+    count = sum(each.pixels.sum() >= min_area / slide.pixel_um2 for each in found)
+    findings = Findings(slide, found[:count], found[count:], provenance)
     mask, outlines, objects, overlay = _files(out, slide.entry.id)
     pyramid.write(mask, json.dumps({"classes": slide.card.classes, "model": provenance}))
     findings.write_geojson(outlines)

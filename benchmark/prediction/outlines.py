@@ -56,13 +56,12 @@ class Tracer:
         for value in present:
             self._outline(np.where(patch.prediction == value, pieces, -1), corner, value)
 
-    def objects(self, min_pixels: float) -> list[Found]:
+    def objects(self) -> list[Found]:
         """The largest first."""
         objects, members = self._pieces.join(), defaultdict(list)
         areas, found = objects.areas, []
         for piece, number in enumerate(objects.of_piece.tolist()):
-            if areas[number] >= min_pixels:
-                members[number].append(piece)
+            members[number].append(piece)
         for number in sorted(members, key=lambda number: -areas[number]):
             pixels, pieces = objects.pixels[number], members[number]
             stage, sure = int(pixels.argmax()), sum(self._confidence.get(p, np.nan) for p in pieces)

@@ -47,7 +47,7 @@ def predict(
     """Segment `slides` (files, or folders of them) and write each one's results to `out`.
 
     `mpp` serves the slides that state no resolution. Objects under `min_area` µm² stay in the
-    mask, and are left out of the outlines and tables. A slide that fails does not stop the rest.
+    mask and the GeoJSON, but are not counted. A slide that fails does not stop the rest.
     """
     record = load_record(Path(run))
     if record.model.endswith("+gncaf-shuffled"):
