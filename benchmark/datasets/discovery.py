@@ -39,6 +39,8 @@ class Entry:
     part: Part | None = None
     negative: bool = False
     partial: bool = False
+    has_patient: bool = False
+    """If no file says who the patient is, `patient` holds the slide's own id."""
 
 
 class Discovery:
@@ -163,6 +165,7 @@ class Discovery:
                 listing.part,
                 negative=self._lists["negative"].holds(path.name) or listing.negative,
                 partial=self._lists["partial"].holds(path.name) or listing.partial,
+                has_patient=bool(patient),
             )
         )
 

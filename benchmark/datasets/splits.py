@@ -44,6 +44,21 @@ class Split:
             sorted((folded(slide), folded(patient), part) for slide, (patient, part) in rows)
         )
 
+    def anonymous(self) -> "Split":
+        """With each patient named after their first slide, unless every slide's name shows them."""
+        slides_of: dict[str, list[str]] = defaultdict(list)
+        for slide, placed in self.slides.items():
+            slides_of[folded(placed.patient or slide)].append(slide)
+        return Split(
+            {
+                slide: self.slides[slide]
+                if all(patient in folded(each) for each in slides)
+                else self.slides[slide]._replace(patient=min(slides, key=folded))
+                for patient, slides in slides_of.items()
+                for slide in slides
+            }
+        )
+
     def write(self, path: Path) -> None:
         rows = [(slide, *placed) for slide, placed in sorted(self.slides.items())]
         table = csv_text([("slide", "patient", "split"), *rows])

@@ -236,7 +236,7 @@ def _measure(
         grid, feature_width = adopt_grid(entry.features, slide, mpp, card)
     else:
         canvas = lattice(slide.width, slide.height, card.patch_size * card.mpp / mpp)
-        grid = on_tissue(canvas, find_tissue(slide, mpp), TISSUE_MPP / mpp)
+        grid = on_tissue(canvas, find_tissue(slide, mpp).mask, TISSUE_MPP / mpp)
     level = slide.pyramid.level_for(grid.step / card.patch_size)
     slide.inspect(map(grid.box, range(len(grid))), level)
     # Damage to a coarser level is made good from a finer one, and costs no pixel.

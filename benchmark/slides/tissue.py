@@ -1,5 +1,7 @@
 """Finding tissue: CLAM's saturation rule, with its sizes in µm and no minimum fragment area."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -15,8 +17,14 @@ MAX_FILLED_HOLE_PIXELS = 256
 """CLAM's TCGA preset at 0.25 µm/px: 0.066 mm²."""
 
 
-def find_tissue(slide: Slide, mpp: float) -> NDArray[np.bool_]:
-    """Where the slide holds tissue, at `TISSUE_MPP`."""
+class Tissue(NamedTuple):
+    mask: NDArray[np.bool_]
+    """At `TISSUE_MPP`. The patch grid is laid on it."""
+    area_mm2: float
+    pen_mm2: float = 0.0
+
+
+def find_tissue(slide: Slide, mpp: float) -> Tissue:
     stained = np.zeros(slide.overview_shape(TISSUE_MPP / mpp), bool)
     for place, pixels in slide.overview(TISSUE_MPP / mpp):
         saturation = Image.fromarray(pixels).convert("HSV").getchannel("S")
@@ -27,4 +35,5 @@ def find_tissue(slide: Slide, mpp: float) -> NDArray[np.bool_]:
     gaps, _ = ndimage.label(~tissue)
     is_filled = np.bincount(gaps.ravel()) <= MAX_FILLED_HOLE_PIXELS
     is_filled[np.concatenate([gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]])] = False
-    return tissue | is_filled[gaps]
+    mask = tissue | is_filled[gaps]
+    return Tissue(mask, float(mask.sum()) * (TISSUE_MPP / 1000) ** 2)
