@@ -368,3 +368,12 @@ def test_annotations_nested_in_a_qupath_hierarchy_are_read(tmp_path):
     parent = feature("a", square(0, 0, 10), childObjects=[feature("b", square(2, 2, 3))])
     found = inspect_file(write(tmp_path / "nested.geojson", geojson(parent)), None, None)
     assert found["areas"] == {"a": 100, "b": 9}
+
+
+def test_only_the_bytes_that_were_checked_are_parsed(tmp_path):
+    path = write(tmp_path / "a.xml", asap(("tumour", OUTER)))
+    file = LabelFile(path, checked=LabelFile(path).digest())
+    assert len(file.drawing(None).shapes) == 1
+    write(path, asap(("tumour", HOLE)))
+    with pytest.raises(UserError, match=r"a\.xml changed since it was checked"):
+        file.drawing(None)

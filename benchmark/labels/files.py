@@ -31,6 +31,8 @@ class LabelFile:
     path: Path
     member: str | None = None
     """Its name within the archive at `path`. Archives are read in memory, never unpacked."""
+    checked: str | None = None
+    """The digest that it had when it was checked. No other bytes are parsed."""
 
     def __str__(self) -> str:
         return f"{self.path}:{self.member}" if self.member else str(self.path)
@@ -50,6 +52,8 @@ class LabelFile:
     def drawing(self, frame: Frame | None) -> Drawing:
         with reading(self, "labels"):
             content = self._content()
+            if self.checked:
+                self.require_checked(digest(content))
             if not content.strip():
                 return Drawing()
             if self.name.lower().endswith("json"):
@@ -62,6 +66,10 @@ class LabelFile:
                 case "annotations":
                     return read_ndpa(root, frame)
             raise ValueError(f"<{root.tag}> does not start an ASAP, ImageScope or NDPA file")
+
+    def require_checked(self, found: str) -> None:
+        if found != self.checked:
+            raise UserError(f"{self} changed since it was checked. Run the command again.")
 
     def _content(self) -> bytes:
         if self.member is None:

@@ -40,10 +40,10 @@ def score_predictions(
     cohort: Cohort, part: HeldOut, predictions: Path, model: Outsider, workspace: Workspace
 ) -> tuple[Path, Result]:
     slides, described = cohort.part(part), describe_cohort(cohort)
-    files = _find_files(cohort, slides, predictions)
+    files = [replace(f, checked=f.digest()) for f in _find_files(cohort, slides, predictions)]
     record = RunRecord(
         notice=demo_notice(cohort.drawn, model.scale),
-        key=key(described.digest, model, [file.digest() for file in files]),
+        key=key(described.digest, model, [file.checked for file in files]),
         model=model.name,
         title=model.name,
         seed=model.seed,
@@ -102,3 +102,5 @@ def _patches(slide: SurveyedSlide, file: LabelFile) -> Iterator[Patch]:
             mask = labels.sample(*pixel_centres(box, card.patch_size))
             mask = np.where(mask < len(card.classes), mask, BACKGROUND)
             yield Patch(box, truth, without_ignored(mask, truth))
+    if file.is_image:  # Its tiles are read one by one, so it is checked after the last.
+        file.require_checked(file.digest())
