@@ -20,7 +20,7 @@ from benchmark.slides.tissue import TISSUE_MPP, find_tissue
 def tissue_cells(path):
     with Slide(path) as slide:
         canvas = lattice(slide.width, slide.height, 256 / slide.mpp)
-        grid = on_tissue(canvas, find_tissue(slide, slide.mpp), TISSUE_MPP / slide.mpp)
+        grid = on_tissue(canvas, find_tissue(slide, slide.mpp).mask, TISSUE_MPP / slide.mpp)
     return set(map(tuple, grid.cells.tolist()))
 
 

@@ -20,6 +20,7 @@ from cykooz_resizer import (
 from PIL import Image
 
 from benchmark.errors import reading
+from benchmark.slides.dicom import only_series_in
 from benchmark.slides.picture import PicturePyramid
 from benchmark.slides.pyramid import Box, DamagedTileError, Mosaic, Pixels, Pyramid
 from benchmark.slides.scanner import ScannerPyramid
@@ -32,6 +33,7 @@ SLIDE_SUFFIXES = (
 )
 PLAUSIBLE_MPP = (0.01, 20.0)
 """Anything coarser is a screen's or a printer's dots per inch, which says nothing of the tissue."""
+MPP_TOLERANCE = 0.05
 WHITE = np.full(3, 255, np.uint8)
 BLOCK = 2048
 BILINEAR = ResizeAlg.convolution(FilterType.bilinear)
@@ -61,12 +63,24 @@ class Slide:
 
     @property
     def mpp(self) -> float | None:
-        """The µm/px that the file states, if it is believable and the pixels are square."""
-        if self.pyramid.mpp is None:
-            return None
-        x, y = self.pyramid.mpp
-        believable = PLAUSIBLE_MPP[0] <= x <= PLAUSIBLE_MPP[1] and math.isclose(x, y, rel_tol=0.02)
-        return round((x + y) / 2, 6) if believable else None
+        """The µm/px that the file states, if it is believable and there is no conflict."""
+        stated = self._stated_mpp()
+        return round(sum(stated[0]) / 2, 6) if stated and not self.mpp_conflict else None
+
+    @property
+    def mpp_conflict(self) -> str | None:
+        """Why the file's resolution cannot be used although it states one. No fallback applies."""
+        stated = self._stated_mpp()
+        for x, y in stated:
+            if not math.isclose(x, y, rel_tol=MPP_TOLERANCE):
+                return f"its pixels are not square ({x:.4g} × {y:.4g} µm)"
+            if not math.isclose(x, stated[0][0], rel_tol=MPP_TOLERANCE):
+                return f"it states both {stated[0][0]:.4g} and {x:.4g} µm/px"
+        return None
+
+    def _stated_mpp(self) -> list[tuple[float, float]]:
+        stated = [self.pyramid.mpp] if self.pyramid.mpp else []
+        return [pair for pair in stated if PLAUSIBLE_MPP[0] <= min(pair) <= PLAUSIBLE_MPP[1]]
 
     def read(self, box: Box, width: int, height: int, level: int | None = None) -> Pixels:
         """`box` resampled to (height, width, 3), from the coarsest level that is fine enough."""
@@ -138,6 +152,8 @@ def _resample(pixels: Pixels, box: Box, width: int, height: int) -> Pixels:
 
 
 def _open(path: Path) -> Pyramid:
+    if path.is_dir():
+        return ScannerPyramid(only_series_in(path)[0])
     if path.suffix.lower() in PICTURE_SUFFIXES:
         return PicturePyramid(path, "RGBA")
     if openslide.OpenSlide.detect_format(path) not in (None, "aperio", "generic-tiff"):
