@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
@@ -24,10 +25,10 @@ from benchmark.slides.grid import Grid, lattice, on_tissue
 from benchmark.slides.pyramid import Box
 from benchmark.slides.slide import Slide
 from benchmark.slides.tissue import TISSUE_MPP, find_tissue
-from benchmark.storage import Rows, digest, fingerprint, key, lock, publish_text
+from benchmark.storage import Rows, digest, fingerprint, key, lock, publish_text, xxh3
 from benchmark.text import some
 
-VERSION = 1
+VERSION = 2
 DRAWN_MARK = "Drawn by gncaf-bench for its demo; not a patient's tissue"
 MAX_CANVAS_MM2 = 25_000
 HOW_TO_EXCLUDE = 'exclude = ["{0}"] in the card, or yes in an `exclude` column of the manifest'
@@ -38,7 +39,10 @@ class Survey(BaseModel, frozen=True):
     """Changes with anything that could change this slide's pixels, grid or masks."""
     pixels_key: str
     """The same, but for the labels."""
+    content: str
+    """A hash of all the slide's bytes."""
     fingerprint: str
+    """A hash of a sample of them, by which boards and stored runs know the slide."""
     labels_digest: str | None
     grid_digest: str
     frame: Frame
@@ -54,6 +58,9 @@ class Survey(BaseModel, frozen=True):
     shapes: list[int] | None
     """The outlines of each class; None for a label image."""
     damage: list[Box]
+    damaged_share: float
+    """Of the tissue patches' area, lost to corrupt tiles. Where those hide whether there is
+    tissue, it is taken that there is."""
     drawn: bool
     feature_width: int | None
     problems: list[Problem]
@@ -101,6 +108,7 @@ class SurveyedSlide:
 class _Keys(NamedTuple):
     inputs: str
     source: str
+    content: str
     slide: str
     labels: str | None
 
@@ -118,7 +126,7 @@ def survey_slide(card: Card, cache: Path, entry: Entry) -> SurveyedSlide | list[
     """The slide's survey, or the problems that prevent one."""
     try:
         with reading(entry.path, "a slide"):
-            slide_print = fingerprint(entry.path)
+            content, slide_print = xxh3(entry.path), fingerprint(entry.path)
         digests = {file.digest() for file in entry.labels}
         features = entry.features and fingerprint(entry.features)
     except (UserError, OSError) as error:
@@ -128,14 +136,14 @@ def survey_slide(card: Card, cache: Path, entry: Entry) -> SurveyedSlide | list[
         return [Problem(entry.id, f"{differing} Narrow `labels` in the card to one.")]
 
     source = key(
-        VERSION, entry.id, slide_print, entry.mpp, card.fallback_mpp, card.mpp, card.patch_size
+        VERSION, entry.id, content, entry.mpp, card.fallback_mpp, card.mpp, card.patch_size
     )
     inputs = key(
         *(source, features, card.features and card.features.encoder, sorted(digests)),
         *(card.label_rules(), card.max_off_tissue, card.drop_without_foreground),
         *(entry.negative, entry.partial),
     )
-    keys = _Keys(inputs, source, slide_print, min(digests, default=None))
+    keys = _Keys(inputs, source, content, slide_print, min(digests, default=None))
     record = cache / "surveys" / f"{inputs}.json"
     with lock(record):
         return _recall(card, entry, cache, record) or _make(card, entry, cache, record, keys)
@@ -228,6 +236,18 @@ def _label_fault(card: Card, entry: Entry, labels: Labels) -> str | None:
     return None
 
 
+def _damaged_share(slide: Slide, grid: Grid, damage: list[Box], unseen: list[Box]) -> float:
+    if not damage:
+        return 0.0
+
+    def union(*boxes: Box) -> shapely.Geometry:
+        return shapely.union_all([shapely.box(*box) for box in boxes])
+
+    canvas = shapely.box(0, 0, slide.width, slide.height)
+    tissue = union(*map(grid.box, range(len(grid))), *unseen) & canvas
+    return float((union(*damage) & tissue).area / tissue.area) if tissue.area else 0.0
+
+
 def _measure(
     card: Card, entry: Entry, slide: Slide, mpp: float, labels: Labels, keys: _Keys
 ) -> tuple[Survey, NDArray[np.float64]]:
@@ -237,6 +257,7 @@ def _measure(
     else:
         canvas = lattice(slide.width, slide.height, card.patch_size * card.mpp / mpp)
         grid = on_tissue(canvas, find_tissue(slide, mpp).mask, TISSUE_MPP / mpp)
+    unseen = [box for damaged, box in slide.damage if damaged == 0]
     level = slide.pyramid.level_for(grid.step / card.patch_size)
     slide.inspect(map(grid.box, range(len(grid))), level)
     # Damage to a coarser level is made good from a finer one, and costs no pixel.
@@ -248,6 +269,7 @@ def _measure(
     survey = Survey(
         key=key(keys.inputs, damage),
         pixels_key=key(keys.source, grid_digest, damage),
+        content=keys.content,
         fingerprint=keys.slide,
         labels_digest=keys.labels,
         grid_digest=grid_digest,
@@ -260,6 +282,7 @@ def _measure(
         missed=missed.tolist(),
         shapes=labels.shape_counts(),
         damage=damage,
+        damaged_share=_damaged_share(slide, grid, damage, unseen),
         drawn=DRAWN_MARK in slide.pyramid.description,
         feature_width=feature_width,
         problems=[],
