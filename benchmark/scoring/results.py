@@ -114,6 +114,10 @@ class RunRecord(Stored):
     encoder: str | None = None
     weights: dict[str, WeightsRecord] = {}
     plugin: PluginRecord | None = None
+    revision: str | None = None
+    """A digest of the model's outputs on a probe batch; None for the runs of 0.1.0."""
+    weights_sha256: str | None = None
+    """Of the trained weights beside it; None for the runs of 0.1.0."""
     parameters: int | None = None
     curve: list[Checkpoint] = []
     best_step: int | None = None
@@ -145,7 +149,8 @@ class Result(Stored):
     @property
     def kind(self) -> str:
         """The same for results that differ only in their seed."""
-        same = {"model", "scale", "settings", "weights", "plugin", "saw_tcga"}
+        same = {"model", "scale", "settings", "encoder", "weights", "plugin", "revision"}
+        same |= {"saw_tcga"}
         return key(self.run.model_dump(include=same), self.run.cohort.digest, self.cohort.digest)
 
     @property

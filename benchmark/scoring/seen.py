@@ -1,0 +1,44 @@
+"""Recognising the patients that a run saw, without storing their names."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Self
+
+from benchmark.parallel import cores
+from benchmark.scoring.results import Stored
+
+SEEN_FILE = "seen-patients.json"
+
+
+class SeenPatients(Stored):
+    """Slow, salted digests. Whoever holds them can test a guess, and cannot read a name."""
+
+    cohort: str | None = None
+    """The digest of the run's cohort; None if the run's owner has withheld the digests."""
+    salt: str = ""
+    digests: list[str] = []
+
+    @classmethod
+    def of(cls, patients: Iterable[str], cohort: str) -> Self:
+        salt = secrets.token_hex(16)
+        # Sorted, so that their order does not tie them to slides.
+        return cls(cohort=cohort, salt=salt, digests=sorted(_digests(patients, salt).values()))
+
+    def among(self, patients: Iterable[str]) -> set[str]:
+        if not (known := set(self.digests)):
+            return set()
+        return {name for name, each in _digests(patients, self.salt).items() if each in known}
+
+
+def _digests(names: Iterable[str], salt: str) -> dict[str, str]:
+    distinct = set(names)
+    with ThreadPoolExecutor(cores()) as pool:
+        return dict(zip(distinct, pool.map(partial(_digest, salt), distinct), strict=True))
+
+
+@cache
+def _digest(salt: str, name: str) -> str:
+    return hashlib.scrypt(name.encode(), salt=salt.encode(), n=2**13, r=8, p=1, dklen=16).hex()
