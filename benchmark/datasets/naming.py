@@ -33,6 +33,15 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def patient_key(name: str) -> str:
+    """The form in which patients are compared: as they read, whatever their case, the width of
+    their characters, their kinds of space and dash, or any invisible marks."""
+    stand_ins = {"Cf": "", "Pd": "-"}
+    plain = unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")
+    visible = "".join(stand_ins.get(unicodedata.category(each), each) for each in plain)
+    return folded(" ".join(visible.split()))
+
+
 class Selection:
     """A card's list of slides: ids, file names, or patterns with `*` and `?`."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from benchmark.datasets.naming import folded
+from benchmark.datasets.naming import folded, patient_key
 from benchmark.datasets.sheets import read_sheet
 from benchmark.errors import UserError
 from benchmark.storage import key, publish_text
@@ -47,17 +47,17 @@ class Split:
     def anonymous(self) -> "Split":
         """With each patient named after their first slide, unless every slide's name shows them."""
         slides_of: dict[str, list[str]] = defaultdict(list)
-        for slide, placed in self.slides.items():
-            slides_of[folded(placed.patient or slide)].append(slide)
-        return Split(
-            {
-                slide: self.slides[slide]
-                if all(patient in folded(each) for each in slides)
-                else self.slides[slide]._replace(patient=min(slides, key=folded))
-                for patient, slides in slides_of.items()
-                for slide in slides
-            }
-        )
+        for slide in sorted(self.slides, key=folded):
+            slides_of[patient_key(self.slides[slide].patient or slide)].append(slide)
+        owners = {patient_key(slide): who for who, slides in slides_of.items() for slide in slides}
+        names = {}
+        for patient, slides in slides_of.items():
+            shown = all(patient in patient_key(slide) for slide in slides)
+            # Patient 1 cannot stay so if slide 1 is another's, who may be named after it.
+            free = owners.get(patient, patient) == patient
+            name = self.slides[slides[0]].patient if shown and free else ""
+            names |= dict.fromkeys(slides, name or slides[0])
+        return Split({s: Placement(names[s], placed.part) for s, placed in self.slides.items()})
 
     def write(self, path: Path) -> None:
         rows = [(slide, *placed) for slide, placed in sorted(self.slides.items())]
