@@ -1,13 +1,17 @@
 import csv
+import json
+import re
 import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import invented
 import pytest
 from markdown_it import MarkdownIt
 
+from benchmark.cli.output import report_scored
 from benchmark.reporting.claims import judge
 from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.formats.terminal import as_terminal_text
@@ -16,6 +20,7 @@ from benchmark.reporting.outcome import outcome_of
 from benchmark.reporting.published import beside_published, published
 from benchmark.reporting.report import write_report
 from benchmark.reporting.tables import object_table, ranked, score_table
+from benchmark.scoring.names import SCOPES
 from benchmark.workspace import Workspace
 
 COHORT = invented.cohort()
@@ -230,6 +235,26 @@ def test_report_needs_no_torch_and_follows_a_moved_work_directory(workspace, tmp
     page = (moved / "reports/paper/paper.md").read_text("utf-8")
     assert "\n| TCGA-COAD | transunet | " in page
     assert "\n| mF1 | " in page
+
+
+def test_a_stray_pixel_of_an_absent_class_is_reported_and_keeps_the_order(workspace, capsys):
+    scored = []
+    for model, background, tumour in (
+        ("stray", [899, 0, 1, 0], [0, 100, 0, 0]),
+        ("half", [900, 0, 0, 0], [50, 50, 0, 0]),
+    ):
+        result = invented.result(invented.cohort(slides=1), model, curve=[])
+        result.counts["s0"] = dict.fromkeys(SCOPES, (background, tumour, [0] * 4, [0] * 4))
+        scored.append((workspace.root, result))
+    report_scored("s", "t", scored, workspace, as_json=True)
+    printed = json.loads(capsys.readouterr().out)
+    stray, _, half, _ = printed["scores"]
+    assert [stray["mF1"], half["mF1"]] == pytest.approx([99.97, 81.98], abs=0.01)
+    assert stray["mF1_without_background"] == 100 and stray["F1"]["pel-TLS"] is None
+    assert stray["pixels_predicted_as_absent_classes"] == {"pel-TLS": 1, "sel-TLS": 0}
+    texts = [Path(file).read_text("utf-8") for file in printed["files"]]
+    for text in (*texts, as_terminal_text(outcome_of("s", "t", scored))):
+        assert "no mean: pel-TLS, sel-TLS." in text and re.search(r"by: stray .{1,2}0\.1", text)
 
 
 def test_two_recipes_of_one_model_are_told_apart(tmp_path):

@@ -4,8 +4,10 @@ import invented
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.metrics import f1_score
 
-from benchmark.scoring.metrics import mean_scores
+from benchmark.scoring import statistics
+from benchmark.scoring.metrics import class_totals, mean_scores
 from benchmark.scoring.statistics import (
     Sample,
     effect_over_seeds,
@@ -99,9 +101,35 @@ def test_a_patients_slides_are_resampled_together():
     sample = Sample.by_patient([result.counts], cohort, "tissue")
     assert sample.patients == 2
     np.testing.assert_array_equal(
-        sample.counts[0, 1], np.add(*(result.counts[s]["tissue"] for s in ("s1", "s3")))
+        sample.totals[0, 1], sum(class_totals(result.counts[s]["tissue"]) for s in ("s1", "s3"))
     )
     assert sample.interval().value == pytest.approx(mean_scores(result.pooled("tissue"))["mF1"])
+
+
+def test_each_resample_is_scored_over_the_classes_of_its_own_truth(monkeypatch):
+    monkeypatch.setattr(statistics, "BLOCK", 100)
+    matrices = np.random.default_rng(6).integers(1, 50, (5, 4, 4))
+    matrices[:, 3] = matrices[1:, 2] = 0
+    truth, prediction = np.indices((4, 4)).reshape(2, -1)
+    found, draws = Sample([matrices]).resampled["mF1"], statistics._resamples(5)
+    assert 0 < np.mean(draws[::67, 0] == 0) < 1
+    for score, drawn in zip(found[::67], draws[::67], strict=True):
+        labels, pixels = range(3 if drawn[0] else 2), drawn @ matrices.reshape(5, -1)
+        assert score == pytest.approx(
+            100 * f1_score(truth, prediction, labels=labels, average="macro", sample_weight=pixels)
+        )
+
+
+def test_neither_a_stray_pixel_nor_one_patients_class_makes_a_significant_difference():
+    clean = np.tile(np.diag([9000, 1000, 0, 0]), (2, 20, 1, 1))
+    clean[:, 0, 2, 2] = 500
+    stray, blind = clean.copy(), clean.copy()
+    stray[:, :, 0] = 8999, 0, 0, 1
+    blind[:, 0, 2] = 500, 0, 0, 0
+    assert paired_interval(Sample(clean), Sample(stray)) == pytest.approx([0, 0, 0], abs=0.01)
+    effect, p = effect_over_seeds(Sample(clean), Sample(blind))
+    assert effect.value > 33 and p > 0.05
+    assert permutation_test(Sample(clean), Sample(blind)) == 1
 
 
 def test_close_models_share_their_ranks():

@@ -9,7 +9,13 @@ from benchmark.console import say
 from benchmark.reporting.formats.terminal import as_terminal_text
 from benchmark.reporting.outcome import Outcome, RowOutcome, outcome_of
 from benchmark.reporting.report import write_report
-from benchmark.scoring.metrics import class_scores, detection_f1, mean_of_present, mean_scores
+from benchmark.scoring.metrics import (
+    absent_classes,
+    class_scores,
+    detection_f1,
+    mean_of_present,
+    mean_scores,
+)
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.results import Result
 from benchmark.workspace import Workspace
@@ -84,6 +90,9 @@ def _scores(result: Result, scope: Scope) -> dict[str, Any]:
         "F1": dict(zip(result.cohort.classes, by_class.tolist(), strict=True)),
         "mF1_without_background": float(mean_of_present(by_class[1:])),
         "foreground_F1": detection_f1(counts),
+        "pixels_predicted_as_absent_classes": {
+            result.cohort.classes[index]: pixels for index, pixels in absent_classes(counts).items()
+        },
         "part": result.part,
         "trained_on": result.run.cohort.name,
         "encoder": result.run.encoder,

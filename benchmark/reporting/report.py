@@ -13,10 +13,10 @@ from benchmark.reporting.formats.html import as_html
 from benchmark.reporting.formats.latex import as_latex
 from benchmark.reporting.formats.markdown import as_markdown
 from benchmark.reporting.formats.spreadsheet import scores_as_csv, table_as_csv
-from benchmark.reporting.methods import departures_from_the_paper, methods, notes
+from benchmark.reporting.methods import departures_from_the_paper, methods
 from benchmark.reporting.outcome import Outcome
 from benchmark.reporting.published import beside_published
-from benchmark.reporting.tables import class_table, object_table, score_table
+from benchmark.reporting.tables import class_table, object_table, score_notes, score_table
 from benchmark.scoring.names import SCOPES
 from benchmark.storage import key, lock, publish_text, publishing
 from benchmark.workspace import Workspace, slug
@@ -93,7 +93,7 @@ def _section(analysis: Analysis, drawn: Sequence["Chart"]) -> Iterator[Block]:
     yield Heading(outcome.title)
     for table in (score_table(outcome, scope) for scope in SCOPES):
         yield table.turned() if outcome.across else table
-    yield Bullets(notes(outcome))
+    yield Bullets(score_notes(outcome))
     yield from beside_published(outcome)
     if outcome.scored_columns:
         yield Heading("Figures", 3)

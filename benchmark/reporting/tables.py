@@ -1,16 +1,17 @@
 """Scores laid out as the paper lays them out, and the tables that add detail to them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from benchmark.reporting.document import Cell, Line, Table, line
-from benchmark.reporting.methods import scope_caption
+from benchmark.reporting.methods import notes, scope_caption
 from benchmark.reporting.outcome import Column, Outcome, RowOutcome
 from benchmark.scoring.metrics import (
     MATCH_IOU,
     MIN_OBJECT_UM2,
+    absent_classes,
     class_scores,
     detection_f1,
     mean_of_present,
@@ -18,6 +19,7 @@ from benchmark.scoring.metrics import (
 )
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.results import Result
+from benchmark.text import some
 
 LEGEND = "↑ marks the largest gain over the same backbone, relative to that backbone's score."
 UM2_PER_CM2 = 1e8
@@ -37,6 +39,31 @@ def score_table(outcome: Outcome, scope: Scope) -> Table:
         *paper_layout([(row.label, scores(row)) for row in outcome.rows], backbones),
         caption=f"{scope_caption(outcome, scope)} {legend}",
     )
+
+
+def score_notes(outcome: Outcome) -> list[str]:
+    """The notes below the score tables."""
+    absent = (note for column in outcome.scored_columns for note in _absent_notes(outcome, column))
+    return [*notes(outcome), *absent]
+
+
+def _absent_notes(outcome: Outcome, column: Column) -> Iterator[str]:
+    """Which classes the means leave out, and which rows predict them all the same."""
+    classes = outcome.cohort(column).classes
+    rows = [(row.label, results) for row in outcome.rows if (results := row.results(column.name))]
+    for scope in SCOPES:
+        pooled = [(label, sum(each.pooled(scope) for each in results)) for label, results in rows]
+        if absent := [classes[index] for index in absent_classes(pooled[0][1])]:
+            predicting = [
+                f"{label} ({100 * pixels / np.sum(counts):.3g}% of pixels)"
+                for label, counts in pooled
+                if (pixels := sum(absent_classes(counts).values()))
+            ]
+            yield (
+                f"{column.title}, scope {scope}. Not in the truth, and so in no mean: "
+                f"{some(absent)}. Predicted all the same, at the cost of the true class's recall, "
+                f"by: {some(predicting, len(predicting)) or 'no row'}."
+            )
 
 
 def paper_layout(
@@ -83,7 +110,7 @@ def class_table(outcome: Outcome, column: Column) -> Table:
         _means_over_seeds(outcome, column, scores),
         caption=(
             f"{scope_caption(outcome, None, column)} Mean fg leaves out background; any fg takes "
-            "all other classes as one. A dash is a class absent from both truth and prediction."
+            "all other classes as one. A dash is a class that the truth lacks."
         ),
     )
 

@@ -1,6 +1,5 @@
 """Pixel counts, and the scores that are made from them."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,17 +21,38 @@ def confusion(truth: NDArray[Any], prediction: NDArray[Any], classes: int) -> Co
     return np.bincount(codes.ravel(), minlength=classes**2)[: classes**2].reshape(classes, classes)
 
 
-def class_scores(counts: ArrayLike, metrics: Iterable[Metric] = METRICS) -> dict[Metric, Scores]:
-    """Each class's scores in percent; NaN for one absent from both truth and prediction."""
+def class_totals(counts: ArrayLike) -> Counts:
+    """Each class's right, true and predicted pixels, as (..., 3, classes): all a score needs."""
     matrix = np.asarray(counts, np.int64)
-    right = matrix.diagonal(0, -2, -1)
-    true, predicted = np.einsum("...tp->...t", matrix), np.einsum("...tp->...p", matrix)
-    both = true + predicted
-    wholes = {"mF1": both / 2, "mIoU": both - right, "mP": predicted, "mR": true}
-    return {
-        metric: np.where(both > 0, 100.0 * right / np.maximum(wholes[metric], 0.5), np.nan)
-        for metric in metrics
-    }
+    return np.stack([matrix.diagonal(0, -2, -1), matrix.sum(-1), matrix.sum(-2)], axis=-2)
+
+
+def score_of_totals(totals: NDArray[Any], metric: Metric) -> Scores:
+    """Each class's score in percent. One that the truth lacks is NaN, whatever was predicted, so
+    that every model is averaged over the same classes."""
+    right, true, predicted = np.moveaxis(totals, -2, 0)
+    match metric:
+        case "mF1":
+            whole = (true + predicted) / 2
+        case "mIoU":
+            whole = true + predicted - right
+        case "mP":
+            whole = predicted
+        case "mR":
+            whole = true
+    return np.where(true > 0, 100.0 * right / np.maximum(whole, 0.5), np.nan)
+
+
+def class_scores(counts: ArrayLike) -> dict[Metric, Scores]:
+    """Each class's scores in percent; NaN for one that the truth lacks."""
+    totals = class_totals(counts)
+    return {metric: score_of_totals(totals, metric) for metric in METRICS}
+
+
+def absent_classes(counts: ArrayLike) -> dict[int, int]:
+    """For each class that one matrix's truth lacks, the pixels predicted as it."""
+    _, true, predicted = class_totals(counts)
+    return {index: int(predicted[index]) for index in np.flatnonzero(true == 0).tolist()}
 
 
 def mean_of_present(scores: Scores) -> Scores:
@@ -42,7 +62,7 @@ def mean_of_present(scores: Scores) -> Scores:
 
 
 def mean_scores(counts: ArrayLike) -> dict[Metric, float]:
-    """Means over the classes of one matrix, background included."""
+    """Means over the classes that one matrix's truth holds, background included."""
     return {metric: float(mean_of_present(each)) for metric, each in class_scores(counts).items()}
 
 

@@ -1,7 +1,11 @@
-"""Uncertainty of pooled scores. Patients are what is resampled, never slides or pixels."""
+"""Uncertainty of pooled scores. Patients are what is resampled, never slides or pixels.
+
+A resample is scored as a cohort would be: for every model, over the classes that its truth holds.
+So a gain on a class that only one patient has vanishes from some resamples, and is not significant.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -9,14 +13,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from benchmark.scoring.metrics import Scores, class_scores, mean_of_present
-from benchmark.scoring.names import Metric, Scope
+from benchmark.scoring.metrics import Counts, Scores, class_totals, mean_of_present, score_of_totals
+from benchmark.scoring.names import METRICS, Metric, Scope
 from benchmark.scoring.results import CohortRecord, Matrix
 
 RESAMPLES, PERMUTATIONS = 2_000, 9_999
 LEVEL = 0.05
 FEW_PATIENTS = 10
 """With fewer, an interval means little."""
+BLOCK = 2**17
+"""How many pooled totals are held at once."""
 
 
 class Interval(NamedTuple):
@@ -26,11 +32,13 @@ class Interval(NamedTuple):
 
 
 class Sample:
-    """One model's counts, as (seeds, patients, classes, classes)."""
+    """One model's counts, given as (seeds, patients, classes, classes)."""
 
-    def __init__(self, counts: ArrayLike) -> None:
-        self.counts = np.asarray(counts, np.float64)  # Exact up to 9e15 pixels, and quick to weigh.
-        self.seeds, self.patients = self.counts.shape[:2]
+    def __init__(self, counts: Iterable[ArrayLike]) -> None:
+        # Floats are exact up to 9e15 pixels, and quick to weigh.
+        self.totals = np.array([class_totals(seed) for seed in counts], np.float64)
+        self.seeds, self.patients = self.totals.shape[:2]
+        self._pooled = self.totals.sum(axis=1)
 
     @classmethod
     def by_patient(
@@ -42,28 +50,30 @@ class Sample:
         slides = sorted(seeds[0])
         patients = [cohort.slides[slide].patient.casefold() for slide in slides]
         names, patient_of = np.unique(patients, return_inverse=True)
-        counts = np.zeros((len(seeds), len(names), len(cohort.classes), len(cohort.classes)))
-        for pooled, seed in zip(counts, seeds, strict=True):
-            np.add.at(pooled, patient_of, [seed[slide][scope] for slide in slides])
-        return cls(counts)
+
+        def pooled(seed: Mapping[str, Mapping[Scope, Matrix]]) -> Counts:
+            counts = np.zeros((len(names), len(cohort.classes), len(cohort.classes)), np.int64)
+            for slide, patient in zip(slides, patient_of, strict=True):
+                counts[patient] += seed[slide][scope]
+            return counts
+
+        return cls(map(pooled, seeds))
 
     @cached_property
     def by_seed(self) -> Scores:
-        return _score(self.counts.sum(axis=1))
+        return _score(self._pooled)
 
     @cached_property
     def resampled(self) -> dict[Metric, Scores]:
         """The mean over seeds, for each resample. Samples of one size share their resamples."""
-        scores = class_scores(self.weighted(_resamples(self.patients)))
-        return {metric: mean_of_present(each).mean(axis=0) for metric, each in scores.items()}
-
-    def weighted(self, weights: Scores) -> Scores:
-        """Pooled matrices, for each seed and each row of weights."""
-        pooled = weights @ self.counts.reshape(self.seeds, self.patients, -1)
-        return pooled.reshape(self.seeds, len(weights), *self.counts.shape[2:])
+        blocks = [
+            [_score(totals, metric).mean(axis=0) for metric in METRICS]
+            for totals in _weighted(self.totals, _resamples(self.patients))
+        ]
+        return dict(zip(METRICS, np.hstack(blocks), strict=True))
 
     def interval(self, metric: Metric = "mF1") -> Interval:
-        value = float(_score(self.counts.sum(axis=1), metric).mean())
+        value = float(_score(self._pooled, metric).mean())
         return Interval(value, *_bounds(self.resampled[metric], self.patients))
 
 
@@ -77,9 +87,12 @@ def paired_interval(first: Sample, second: Sample) -> Interval:
 def permutation_test(first: Sample, second: Sample) -> float:
     """The two-sided p-value of the difference in mF1, if each patient's two predictions could as
     well be swapped. Both need the same number of seeds."""
-    moved = Sample(second.counts - first.counts).weighted(_swaps(first.patients))
-    ours, theirs = (each.counts.sum(axis=1, keepdims=True) for each in (first, second))
-    differences = np.abs((_score(ours + moved) - _score(theirs - moved)).mean(axis=0))
+    ours, theirs = (each.totals.sum(axis=1, keepdims=True) for each in (first, second))
+    blocks = [
+        (_score(ours + moved) - _score(theirs - moved)).mean(axis=0)
+        for moved in _weighted(second.totals - first.totals, _swaps(first.patients))
+    ]
+    differences = np.abs(np.concatenate(blocks))
     observed = abs(first.by_seed.mean() - second.by_seed.mean())
     return float((1 + np.sum(differences >= observed - 1e-9)) / (1 + PERMUTATIONS))
 
@@ -122,8 +135,17 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.clip(max=1).tolist()
 
 
-def _score(counts: Scores, metric: Metric = "mF1") -> Scores:
-    return mean_of_present(class_scores(counts, [metric])[metric])
+def _score(totals: Scores, metric: Metric = "mF1") -> Scores:
+    return mean_of_present(score_of_totals(totals, metric))
+
+
+def _weighted(totals: Scores, weights: Scores) -> Iterator[Scores]:
+    """Totals pooled by each row of weights, in blocks of (seeds, rows, 3, classes)."""
+    seeds, patients, *shape = totals.shape
+    rows = max(BLOCK // totals[:, 0].size, 1)
+    for start in range(0, len(weights), rows):
+        pooled = weights[start : start + rows] @ totals.reshape(seeds, patients, -1)
+        yield pooled.reshape(seeds, -1, *shape)
 
 
 def _tail(patients: int) -> float:

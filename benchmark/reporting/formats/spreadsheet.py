@@ -1,9 +1,9 @@
 """Tables as CSV. Every row carries the caveats, since rows get copied alone."""
 
 from benchmark.reporting.document import Table
-from benchmark.reporting.methods import notes, scope_caption
+from benchmark.reporting.methods import scope_caption
 from benchmark.reporting.outcome import Outcome
-from benchmark.reporting.tables import score_table
+from benchmark.reporting.tables import score_notes, score_table
 from benchmark.scoring.names import SCOPES
 from benchmark.text import csv_text
 
@@ -16,10 +16,10 @@ def table_as_csv(table: Table, notice: str | None) -> str:
 
 def scores_as_csv(outcome: Outcome) -> str:
     """Both scopes of a table in one file."""
-    rows = []
+    rows, notes = [], score_notes(outcome)
     for scope in SCOPES:
         table = score_table(outcome, scope)
-        remarks = filter(None, [outcome.notice, scope_caption(outcome, scope), *notes(outcome)])
+        remarks = filter(None, [outcome.notice, scope_caption(outcome, scope), *notes])
         ending = outcome.part, outcome.scale, " ".join(remarks)
         rows += [[name, scope, *cells, *ending] for name, cells in table.body + table.footer]
     return csv_text([["method", "scope", *table.headings, "slides", "scale", "notes"], *rows])

@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 
 from benchmark.reporting.document import Line, Table
-from benchmark.reporting.methods import notes, scope_caption
+from benchmark.reporting.methods import scope_caption
 from benchmark.reporting.outcome import Outcome
-from benchmark.reporting.tables import LEGEND, score_table
+from benchmark.reporting.tables import LEGEND, score_notes, score_table
 from benchmark.scoring.names import SCOPES
 
 
 def as_terminal_text(outcome: Outcome) -> str:
     tables = {scope: score_table(outcome, scope) for scope in SCOPES}
     shown = [f"{scope_caption(outcome, scope)}\n{_plain(each)}" for scope, each in tables.items()]
-    remarks = "\n".join([LEGEND] * bool(tables["tissue"].footer) + notes(outcome))
+    legend = [LEGEND] if tables["tissue"].footer else []
+    remarks = "\n".join(legend + score_notes(outcome))
     return "\n\n".join(
         filter(None, [outcome.title, outcome.notice, *shown, remarks, outcome.notice])
     )
