@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -26,6 +27,8 @@ from making import (
 from PIL import Image
 
 from benchmark.datasets.card import find_card
+from benchmark.datasets.cohort import survey_cohort
+from benchmark.datasets.discovery import Discovery
 from benchmark.datasets.freezing import freeze_split
 from benchmark.datasets.splits import read_split
 from benchmark.errors import UserError
@@ -93,6 +96,68 @@ def test_a_slide_without_resolution_loads_once_it_is_stated(root, workspace, car
         write(root / "manifest.csv", manifest)
     cohort = load(root, workspace)
     assert cohort.problems == [] and by_id(cohort)["s0"].survey.patches == 6
+
+
+@pytest.mark.parametrize(
+    ("resolutions", "doubted"),
+    [
+        ([0.025, 0.25, 0.25], {"s0"}),
+        ([0.025, 0.025, 0.025], {"s0", "s1", "s2"}),
+        ([0.1, 1.0, 1.0], {"s0"}),
+        ([2.5, 0.25, 0.5], {"s0"}),
+        ([1.0, 0.2273, 0.2273, 0.5], set()),
+        ([0.12, 1.0, 1.0], set()),
+        ([2.0, 2.0, 4.0], set()),
+    ],
+)
+def test_a_doubtful_resolution_blocks_until_it_is_stated(root, workspace, resolutions, doubted):
+    def found():
+        cohort = survey_cohort(find_card(str(root)), workspace)
+        return {p.slide for p in cohort.problems if p.blocking and "a resolution of" in p.message}
+
+    make_cohort(root, slides=len(resolutions))
+    for number, mpp in enumerate(resolutions):
+        tumour_slide(root / f"slides/s{number}.tif", number, mpp=mpp)
+    assert found() == doubted
+    write(root / "manifest.csv", f"slide,mpp\ns0,{resolutions[0]}")
+    assert found() == doubted - {"s0"}
+
+
+def test_two_stated_resolutions_for_one_slide_are_refused(root, workspace):
+    make_cohort(root, slides=3, card='slide_mpp = { s0 = 1.0, s1 = 1.0, "s1*" = 0.5 }')
+    write(root / "manifest.csv", "slide,mpp\ns0,0.5")
+    found = problems(load(root, workspace))
+    assert "gives it 0.5 µm/px, and [slide_mpp]" in found and "several resolutions" in found
+
+
+@pytest.mark.parametrize("ending", ["", ".*"])
+def test_a_resolution_for_each_slide_takes_linear_time(root, workspace, ending):
+    stated = {f"s{number}": 0.25 + number / 10_000 for number in range(2000)}
+    (root / "slides").mkdir()
+    for name in stated:
+        (root / f"slides/{name}.tif").touch()
+    table = "".join(f'"{name}{ending}" = {mpp}\n' for name, mpp in stated.items())
+    card = find_card(str(write(root / "dataset.toml", f"{CARD}[slide_mpp]\n{table}")))
+    start = time.process_time()
+    entries = Discovery(card, workspace.root).entries
+    assert time.process_time() - start < 4
+    assert {entry.id: entry.mpp for entry in entries} == stated
+
+
+def test_numbered_slides_in_clams_split_as_pandas_writes_them(root, workspace, tmp_path):
+    make_cohort(root, slides=4)
+    for file in list(root.glob("*/s?.*")):
+        file.rename(file.with_name(file.name[1:]))
+    split = write(tmp_path / "splits_0.csv", ",train,val,test\n0,0,2.0,3.0\n1,1,,\n")
+    cohort = load(root, workspace, split=str(split))
+    parts = [cohort.split.slides[name].part for name in "0123"]
+    assert not cohort.blocked and parts == ["train", "train", "validation", "test"]
+
+
+def test_a_split_that_is_both_a_file_and_a_name_is_refused(root, workspace, tmp_path, monkeypatch):
+    make_cohort(root, slides=3, card='splits = { fold = "fold.csv" }')
+    monkeypatch.chdir(write(tmp_path / "fold", "").parent)
+    assert "both a file and one of the card's" in problems(load(root, workspace, split="fold"))
 
 
 def test_plain_pictures_load_with_a_stated_resolution(root, workspace):

@@ -14,10 +14,15 @@ from making import (
     tumour_slide,
     write,
 )
-from test_cohorts import TUMOUR, by_id
 
 from benchmark.datasets.card import built_in_card
 from benchmark.datasets.naming import first_match, slide_id
+
+TUMOUR = square(100, 100, 200)
+
+
+def by_id(cohort):
+    return {slide.entry.id: slide for slide in cohort.slides}
 
 
 @pytest.mark.parametrize("flat", [False, True])

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from making import write
 
 from benchmark.datasets.card import built_in_card
+from benchmark.datasets.request import splits_by_card
 from benchmark.datasets.splits import PARTS, Member, Placement, Split, make_split, read_split
 from benchmark.errors import UserError
 
@@ -79,6 +80,59 @@ def test_any_name_survives_the_file_and_is_no_formula(tmp_path_factory, names):
     assert read_split(path) == split
     rows = csv.reader(path.read_text("utf-8").splitlines())
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",train,val,test\n0,a,c,d\n1,b,,\n",
+        "Fold 0\n\nTest;Training;Validation\nd;a;c\nNA;b;NA\n",
+        "Unnamed: 0,train,val,test\n0,a,c,d\n1,b\n",
+        ",train,val,test\na,True,False,False\nb,TRUE,FALSE,FALSE\nc,False,True,False\nd,False,False,True\n",
+        "slide_id,train,val,test\na,1,0,0\nb,1,,\nc,0,1,0\nd,0,0,1\ne,0,0,0\n",
+    ],
+)
+def test_a_column_for_each_part_as_clam_writes_it(tmp_path, text):
+    slides = read_split(write(tmp_path / "splits_0.csv", text)).slides
+    parts = {slide: placed.part for slide, placed in slides.items()}
+    assert parts == {"a": "train", "b": "train", "c": "validation", "d": "test"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (",train,val,test\n0,a,c,c\n", "row 2: c is listed twice"),
+        (",train,val,test\na,True,True,False\n", "row 2: a is listed twice"),
+        ("slide,train,val,test\na,maybe,,\n", "row 2: write a slide, and then True or False"),
+        ("patient,train,test\nP,a,b\n", "give the patients in a manifest"),
+        ("train,val,test,test\na,b,c,d\n", "two columns"),
+    ],
+)
+def test_ambiguous_columns_of_parts_are_refused(tmp_path, text, cause):
+    with pytest.raises(UserError, match=cause):
+        read_split(write(tmp_path / "splits_0.csv", text))
+
+
+@given(st.dictionaries(st.integers(1, 25).map(str), st.integers(1, 6).map(str), min_size=1))
+def test_anonymous_names_group_the_slides_as_the_patients_did(patients):
+    split = Split({slide: Placement(patient, "test") for slide, patient in patients.items()})
+    names = {slide: placed.patient for slide, placed in split.anonymous().slides.items()}
+    pairs = {(patients[slide], name) for slide, name in names.items()}
+    assert len(pairs) == len(set(patients.values())) == len(set(names.values()))
+    assert all(name in patients or name in slide for slide, name in names.items())
+    assert split.anonymous().anonymous() == split.anonymous()
+
+
+def test_two_splits_for_one_cohort_are_refused():
+    coad, paad = built_in_card("tcga-coad"), built_in_card("inhouse-paad")
+    assert splits_by_card([coad], ["a.csv", "tcga-coad=a.csv"]) == {"tcga-coad": "a.csv"}
+    for cards, splits in (
+        ([coad], ["a.csv", "b.csv"]),
+        ([coad], ["tcga-coad=a.csv", "b.csv"]),
+        ([coad, paad], ["tcga-coad=a.csv", "tcga-coad=b.csv"]),
+    ):
+        with pytest.raises(UserError, match=r"two splits, a\.csv and b\.csv"):
+            splits_by_card(cards, splits)
 
 
 def test_a_later_format_is_refused(tmp_path):

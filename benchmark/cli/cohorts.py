@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from benchmark.cli import options as flags
 
@@ -17,7 +17,13 @@ def check(
 ) -> None:
     """List a cohort's problems and write a page of its slides. Exits 1 if any blocks a run."""
     from benchmark.console import say
-    from benchmark.datasets.checkup import problem_rows, slide_rows, summary, write_page
+    from benchmark.datasets.checkup import (
+        patient_row,
+        problem_rows,
+        slide_rows,
+        summary,
+        write_page,
+    )
     from benchmark.datasets.cohort import load_cohort
     from benchmark.datasets.request import find_cards, splits_by_card
     from benchmark.scoring.cohorts import describe_cohort
@@ -39,6 +45,7 @@ def check(
             {
                 "slides": [row for cohort in cohorts for row in slide_rows(cohort)],
                 "problems": [row for cohort in cohorts for row in problem_rows(cohort)],
+                "patients": list(map(patient_row, cohorts)),
                 "pages": pages,
                 "cohort_files": files,
             }
@@ -75,13 +82,13 @@ def inspect(
 
 
 def split(
-    data: flags.OneData,
+    data: Annotated[list[str], Option("--data", metavar="DATA", help=flags.DATA_HELP)],
     out: Annotated[Path, Option(help="The CSV file to write.")],
     extend: Annotated[
         bool, Option("--extend", help="Add and drop slides, and move no patient.")
     ] = False,
-    source: Annotated[
-        str | None,
+    splits: Annotated[
+        list[str] | None,
         Option(
             "--split", help="The split to start from.", show_default="--out, else the cohort's own"
         ),
@@ -91,19 +98,24 @@ def split(
     as_json: flags.Json = False,
 ) -> None:
     """Freeze a cohort's split in a portable file."""
-    from benchmark.datasets.card import find_card
     from benchmark.datasets.freezing import freeze_split
+    from benchmark.datasets.request import find_cards, splits_by_card
     from benchmark.datasets.splits import PARTS
     from benchmark.workspace import Workspace
 
-    frozen = freeze_split(find_card(data), Workspace.at(workdir, cache), out, source, extend)
+    if len(data) > 1:
+        raise BadParameter("a split is of one cohort. Give it once.", param_hint="--data")
+    [card] = find_cards(data)
+    source = splits_by_card([card], splits or []).get(card.name)
+    frozen = freeze_split(card, Workspace.at(workdir, cache), out, source, extend)
+    split_hash = frozen.anonymous().hash
     if as_json:
         slides = [
             {"id": name, "patient": patient, "split": part}
             for name, (patient, part) in sorted(frozen.slides.items())
         ]
-        flags.print_json({"file": out, "hash": frozen.hash, "slides": slides})
+        flags.print_json({"file": out, "hash": split_hash, "slides": slides})
     else:
         parts = [placed.part for placed in frozen.slides.values()]
         sizes = ", ".join(f"{parts.count(part)} {part}" for part in PARTS)
-        print(f"Wrote {out}: {sizes}; hash {frozen.hash}.")
+        print(f"Wrote {out}: {sizes}; hash {split_hash}.")

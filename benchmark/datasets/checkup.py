@@ -8,6 +8,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 
 from benchmark.datasets.cohort import Cohort
+from benchmark.datasets.patients import patient_count, unknown_patients
 from benchmark.datasets.splits import PARTS
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.datasets.thumbnails import write_thumbnail
@@ -26,6 +27,7 @@ def slide_rows(cohort: Cohort) -> list[dict[str, Any]]:
             "dataset": cohort.card.name,
             "id": entry.id,
             "patient": entry.patient,
+            "has_patient": entry.has_patient,
             "split": placed[entry.id].part if entry.id in placed else None,
             "mpp": surveys[entry.id].mpp if entry.id in surveys else None,
             "patches": surveys[entry.id].patches if entry.id in surveys else None,
@@ -33,6 +35,14 @@ def slide_rows(cohort: Cohort) -> list[dict[str, Any]]:
         }
         for entry in cohort.entries
     ]
+
+
+def patient_row(cohort: Cohort) -> dict[str, Any]:
+    return {
+        "dataset": cohort.card.name,
+        "count": patient_count(cohort.entries),
+        "note": unknown_patients(cohort.entries),
+    }
 
 
 def problem_rows(cohort: Cohort) -> list[dict[str, Any]]:
@@ -53,9 +63,10 @@ def totals(cohort: Cohort) -> list[list[str]]:
 
     def column(slides: list[SurveyedSlide]) -> dict[str, str]:
         surveys = [slide.survey for slide in slides]
+        patients = patient_count([slide.entry for slide in slides])
         cells = {
             "slides": f"{len(slides):,}",
-            "patients": f"{len({slide.entry.patient.casefold() for slide in slides}):,}",
+            "patients": "unknown" if patients is None else f"{patients:,}",
             "tissue patches": f"{sum(survey.patches for survey in surveys):,}",
         }
         for value, name in enumerate(card.classes[1:], 1):
@@ -93,10 +104,9 @@ def summary(cohort: Cohort) -> str:
         for name, *cells in table
     ]
     problems = sorted(cohort.problems, key=lambda problem: not problem.blocking)
-    lines += [""] * bool(problems) + [
-        f"{'Problem' if each.blocking else 'Note'}: {each}" for each in problems
-    ]
-    return "\n".join([*lines, "", verdict(cohort)])
+    listed = "\n".join(f"{'Problem' if each.blocking else 'Note'}: {each}" for each in problems)
+    paragraphs = ["\n".join(lines), listed, unknown_patients(cohort.entries), verdict(cohort)]
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def write_page(cohort: Cohort, workspace: Workspace) -> Path:
@@ -106,6 +116,7 @@ def write_page(cohort: Cohort, workspace: Workspace) -> Path:
     text = templates.get_template("check.html").render(
         cohort=cohort,
         verdict=verdict(cohort),
+        unknown_patients=unknown_patients(cohort.entries),
         totals=totals(cohort),
         problems=problem_rows(cohort),
         slides=slide_rows(cohort),

@@ -1,17 +1,19 @@
 """From a card to a checked and split cohort: the one way in for every dataset."""
 
-import filecmp
-from collections import defaultdict
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmark.console import say
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery import Discovery, Entry
-from benchmark.datasets.naming import folded, slide_id
+from benchmark.datasets.naming import folded, patient_key, slide_id
+from benchmark.datasets.patients import identify, leaks
 from benchmark.datasets.problems import Problem, notice
+from benchmark.datasets.resolutions import doubtful_resolutions
 from benchmark.datasets.splits import PARTS, Member, Part, Placement, Split, make_split, read_split
 from benchmark.datasets.survey import SurveyedSlide, survey_slide
 from benchmark.errors import UserError
@@ -21,6 +23,12 @@ from benchmark.text import counted, some
 from benchmark.workspace import Workspace
 
 
+class GivenSplit(NamedTuple):
+    split: Split
+    """As its file has it, but with the cohort's names for the slides."""
+    path: Path
+
+
 @dataclass
 class Cohort:
     card: Card
@@ -28,6 +36,7 @@ class Cohort:
     slides: list[SurveyedSlide]
     problems: list[Problem]
     split: Split = field(default_factory=lambda: Split({}))
+    given: GivenSplit | None = None
 
     @property
     def drawn(self) -> bool:
@@ -59,10 +68,22 @@ class Cohort:
         return "\n".join([f"{self.card.name} in {self.card.root} cannot be used yet:", *blocking])
 
 
-def survey_cohort(card: Card, workspace: Workspace) -> Cohort:
-    """Every slide found and looked at, with all problems but those of the split."""
+def survey_cohort(card: Card, workspace: Workspace, split: str | None = None) -> Cohort:
+    """Every slide found, given its patient and looked at. The split is read, but not applied."""
     found = Discovery(card, workspace.root)
     cohort = Cohort(card, found, [], list(found.problems))
+    files: dict[Path, Split] = {}
+    try:
+        cohort.given = _find_split(cohort, workspace, split)
+        if cohort.given and cohort.given.path != found.manifest.path:
+            files[cohort.given.path] = cohort.given.split
+        if card.split and card.split not in files and card.split.is_file():
+            files[card.split] = _read(cohort, card.split)  # It still tells who the patients are.
+    except UserError as error:
+        cohort.problems.append(Problem(None, f"{card.name}: {error}"))
+    found.entries, problems = identify(found.entries, card, found.manifest, files)
+    cohort.problems += problems
+
     work = partial(survey_slide, card, workspace.cache)
     without_foreground: list[str] = []
     for outcome in for_each(f"Checking {card.name}", work, found.entries):
@@ -79,7 +100,7 @@ def survey_cohort(card: Card, workspace: Workspace) -> Cohort:
         message = f"Slides without foreground are dropped: {some(without_foreground)}."
         cohort.problems.append(notice(None, message))
     cohort.slides.sort(key=lambda slide: folded(slide.entry.id))
-    cohort.problems += _copies(cohort.slides)
+    cohort.problems += [*_copies(cohort.slides), *doubtful_resolutions(cohort.slides)]
     if len(widths := {slide.survey.feature_width for slide in cohort.slides}) > 1:
         cohort.problems.append(
             Problem(None, f"The feature files in {card.root} differ in width: {widths}.")
@@ -92,47 +113,80 @@ def load_cohort(
 ) -> Cohort:
     """`split` is a file, or the name of one of the card's splits. If nothing gives a split, one
     is made and, with `freeze`, kept in the work directory."""
-    cohort = survey_cohort(card, workspace)
-    try:
-        if given := find_split(cohort, workspace, split):
-            cohort.problems += _apply(cohort, *given)
-        elif not cohort.blocked:
+    cohort = survey_cohort(card, workspace, split)
+    if cohort.given:
+        cohort.problems += _apply(cohort, *cohort.given)
+        cohort.problems += leak_problems(cohort.split, cohort.given.path, cohort, workspace)
+    elif not cohort.blocked:
+        try:
             cohort.split = make_split(cohort.members())
-    except UserError as error:
-        cohort.problems.append(Problem(None, f"{card.name}: {error}"))
-        return cohort
+        except UserError as error:
+            cohort.problems.append(Problem(None, f"{card.name}: {error}"))
     if cohort.split.slides:
         cohort.problems += _balance(cohort)
-    if freeze and not given and not cohort.blocked:
+    if freeze and not cohort.given and not cohort.blocked:
         cohort.split.write(path := workspace.split(card.name))
         sizes = ", ".join(f"{len(cohort.part(part))} {part}" for part in PARTS)
         say(f"Made a split of {card.name} ({sizes}) and froze it in {path}.")
     return cohort
 
 
-def find_split(
-    cohort: Cohort, workspace: Workspace, asked: str | None
-) -> tuple[Split, Path] | None:
+def leak_problems(
+    split: Split, source: Path, cohort: Cohort, workspace: Workspace
+) -> Iterator[Problem]:
+    """One for each patient whom the split in `source` puts in several parts."""
+    if source.resolve() == workspace.split(cohort.card.name).resolve():
+        afresh = "move that file away"
+    elif source == cohort.discovery.manifest.path:
+        afresh = "remove its `split` column"
+    elif source == cohort.card.split:
+        afresh = "set `split = false` in the card"
+    else:
+        afresh = "leave out --split"
+    for slide, leak in leaks(split):
+        yield Problem(
+            slide,
+            f"{source} puts {leak}. Keep a patient in one part: edit the file, or {afresh} to "
+            "have a split made by patient. Scores on the present split may be too high.",
+        )
+
+
+def _find_split(cohort: Cohort, workspace: Workspace, asked: str | None) -> GivenSplit | None:
     """The split that is asked for, else the manifest's, the card's, or the one frozen earlier."""
     card, found = cohort.card, cohort.discovery
     if not asked and found.manifest.path and any(entry.part for entry in found.entries):
-        listed = {e.id: Placement(e.patient, e.part) for e in found.entries if e.part}
-        return Split(listed), found.manifest.path
+        listed = {e.id: Placement("", e.part) for e in found.entries if e.part}
+        return GivenSplit(Split(listed), found.manifest.path)
     if asked and asked not in card.splits and not Path(asked).is_file():
         named = f", nor one of the card's splits ({some(card.splits)})" if card.splits else ""
         raise UserError(f"The split {asked} is not a file{named}.")
     path = card.splits.get(asked, Path(asked)) if asked else card.split
+    if asked and path and Path(asked).is_file() and Path(asked).resolve() != path.resolve():
+        raise UserError(
+            f"The split {asked} is both a file and one of the card's splits. "
+            f"Write ./{asked} for the file, or {path} for the card's."
+        )
     if path is None:
         path = workspace.split(card.name)
         if not path.exists():
             return None
+    return GivenSplit(_read(cohort, path), path)
+
+
+def _read(cohort: Cohort, path: Path) -> Split:
     by_id: dict[str, Placement] = {}
-    ids = {folded(entry.id): entry.id for entry in found.entries}
-    for name, placement in read_split(path).slides.items():
-        slide = ids.get(folded(name)) or ids.get(folded(slide_id(name, card)), name)
-        if by_id.setdefault(slide, placement).part != placement.part:
+    ids = {folded(entry.id): entry.id for entry in cohort.discovery.entries}
+    for name, (patient, part) in read_split(path).slides.items():
+        # pandas writes slide 12 as 12.0 in a column that has empty cells.
+        forms = (name, slide_id(name, cohort.card), re.sub(r"^(\d+)\.0$", r"\1", name))
+        slide = next((ids[folded(form)] for form in forms if folded(form) in ids), name)
+        placement = Placement(slide if patient_key(patient) == patient_key(name) else patient, part)
+        earlier = by_id.setdefault(slide, placement)
+        if earlier.part != part:
             raise UserError(f"{path} puts {slide} in two parts.")
-    return Split(by_id), path
+        if patient_key(earlier.patient) != patient_key(placement.patient):
+            raise UserError(f"{path} gives {slide} two patients.")
+    return Split(by_id)
 
 
 def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
@@ -167,22 +221,6 @@ def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
             f"Excluding {counted(len(absent), 'slide')} changes the hash of the split in {source}.",
         )
 
-    # A patient named in the split file counts as well as the one that the cohort names.
-    for placements in (cohort.split.slides, {n: given.slides[n] for n in cohort.split.slides}):
-        parts: dict[str, dict[Part, str]] = defaultdict(dict)
-        for name, (patient, part) in placements.items():
-            parts[folded(patient or name)].setdefault(part, name)
-        if leaks := [slides for slides in parts.values() if len(slides) > 1]:
-            for slides in leaks:
-                first = next(iter(slides.values()))
-                places = " and ".join(f"{part} ({name})" for part, name in slides.items())
-                yield Problem(
-                    first,
-                    f"{source} puts patient {placements[first].patient} in {places}. "
-                    "Keep a patient in one part.",
-                )
-            break
-
 
 def _balance(cohort: Cohort) -> Iterator[Problem]:
     if len(cohort.slides) < len(cohort.split.slides):
@@ -207,10 +245,8 @@ def _balance(cohort: Cohort) -> Iterator[Problem]:
 def _copies(slides: list[SurveyedSlide]) -> Iterator[Problem]:
     first: dict[str, SurveyedSlide] = {}
     for slide in slides:
-        original = first.setdefault(slide.survey.fingerprint, slide).entry
-        if original is not slide.entry and filecmp.cmp(
-            original.path, slide.entry.path, shallow=False
-        ):
+        original = first.setdefault(slide.survey.content, slide).entry
+        if original is not slide.entry:
             message = f"{slide.entry.path} is a duplicate of {original.path}."
             if slide.survey.patches:
                 yield Problem(slide.entry.id, f"{message} Exclude one of them.")

@@ -1,4 +1,4 @@
-"""Finding a card's slides, and giving each its labels, patient and standing."""
+"""Finding a card's slides, and giving each its labels and what the manifest says of it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,16 +11,17 @@ from wcmatch import glob
 from benchmark.datasets.card import BUILT_IN, CARD_FILE, Card, built_in_card
 from benchmark.datasets.manifest import NAMES as MANIFEST_NAMES
 from benchmark.datasets.manifest import Listing, read_manifest
-from benchmark.datasets.naming import Selection, first_match, folded, slide_id, without_label_word
+from benchmark.datasets.naming import Selection, folded, slide_id, without_label_word
 from benchmark.datasets.problems import Problem, notice
 from benchmark.datasets.splits import Part
 from benchmark.errors import UserError
 from benchmark.labels.files import IMAGE_SUFFIXES, OUTLINE_SUFFIXES, LabelFile, archive_members
+from benchmark.slides.files import group_slides
 from benchmark.slides.slide import SLIDE_SUFFIXES
 from benchmark.storage import fingerprint
 from benchmark.text import some
 
-GLOB_FLAGS = glob.GLOBSTAR | glob.FOLLOW | glob.IGNORECASE | glob.BRACE | glob.NEGATE | glob.NODIR
+GLOB_FLAGS = glob.GLOBSTAR | glob.FOLLOW | glob.IGNORECASE | glob.BRACE | glob.NEGATE
 LABEL_SUFFIXES = (*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES)
 NEVER_DATA = (CARD_FILE, *MANIFEST_NAMES, "thumbs.db", "desktop.ini")
 File = TypeVar("File", Path, LabelFile)
@@ -58,15 +59,14 @@ class Discovery:
             for key in ("include", "exclude", "negative", "partial")
         }
         stated = card.slide_mpp if isinstance(card.slide_mpp, dict) else {}
-        self._resolutions = {
-            mpp: Selection([n for n in stated if stated[n] == mpp], card)
-            for mpp in set(stated.values())
-        }
+        self._lists["slide_mpp"] = Selection(stated, card)
+        self._resolutions: dict[str, set[float]] = defaultdict(set)
+        for name, mpp in stated.items():
+            self._resolutions[folded(name)].add(mpp)
 
         label_files = list(self._label_files())
         label_paths = {file.path for file in label_files}
-        paths = [path for path in self._glob(card.slides) if path not in label_paths]
-        slides = self._by_slide(self._readable(paths, SLIDE_SUFFIXES, "slide"))
+        slides = self._by_slide(self._slides(label_paths))
         labels = self._by_slide(self._readable(label_files, LABEL_SUFFIXES, "label"), slides)
         features = self._by_slide(self._glob(card.features.files) if card.features else [])
         for name, copies in slides.items():
@@ -81,15 +81,26 @@ class Discovery:
         listed_out = listing.excluded if listing else "include" in self.manifest.columns
         return self._lists["exclude"].holds(name) or listed_out or not included
 
-    def _glob(self, patterns: Iterable[str]) -> list[Path]:
+    def _glob(self, patterns: Iterable[str], flags: int = glob.NODIR) -> list[Path]:
         root = self._card.root
         guarded = not root.resolve().is_relative_to(self._workdir)
         found: dict[tuple[Path, str], Path] = {}
-        for name in sorted(glob.glob(list(patterns), root_dir=root, flags=GLOB_FLAGS)):
+        for name in sorted(glob.glob(list(patterns), root_dir=root, flags=GLOB_FLAGS | flags)):
             real = (root / name).resolve()
             if not (guarded and real.is_relative_to(self._workdir)):
                 found.setdefault((real, Path(name).name), root / name)
         return [path for path in found.values() if path.name.lower() not in NEVER_DATA]
+
+    def _slides(self, labels: set[Path]) -> list[Path]:
+        """Files, and the folders that each hold the levels of one DICOM slide."""
+        paths = [path for path in self._glob(self._card.slides, flags=0) if path not in labels]
+        try:
+            paths = group_slides(paths)
+        except UserError as error:
+            self.problems.append(Problem(None, str(error)))
+            paths = [path for path in paths if path.is_file()]
+        files = [path for path in paths if not path.is_dir()]
+        return self._readable(files, SLIDE_SUFFIXES, "slide") + list(filter(Path.is_dir, paths))
 
     def _label_files(self) -> Iterator[LabelFile]:
         for path in self._glob(self._card.labels):
@@ -126,14 +137,13 @@ class Discovery:
     def _add(
         self, name: str, copies: list[Path], labels: list[LabelFile], features: list[Path]
     ) -> None:
-        card, columns = self._card, self.manifest.columns
+        card = self._card
         copies = [path for path in copies if not self.leaves_out(path.name)]
         if not copies:
             self.excluded.add(name)
             return
         path, slide = copies[0], slide_id(copies[0].name, card)
         listing = self.manifest.listings.get(name, Listing(slide))
-        patient = listing.patient or first_match(card.patient, slide)
 
         def refuse(message: str) -> None:
             self.problems.append(Problem(slide, message))
@@ -144,28 +154,31 @@ class Discovery:
                 refuse(f"Several files have this slide's name: {files}. Keep one.")
             else:  # The GDC holds some slides twice, under two UUIDs.
                 self.problems.append(notice(slide, f"One of its duplicates is used: {files}."))
-        if not patient and (card.patient or "patient" in columns):
-            source = self.manifest.path if "patient" in columns else f"The pattern in {card.file}"
-            refuse(f"{source} gives it no patient. Give one in the manifest, or exclude the slide.")
         if card.features and len(features) != 1:
             refuse(
                 f"It needs one feature file, and {len(features)} match {some(card.features.files)}."
             )
-        stated = [mpp for mpp, slides in self._resolutions.items() if slides.holds(path.name)]
+        names = self._lists["slide_mpp"].matches(path.name)
+        stated = {mpp for each in names for mpp in self._resolutions[each]}
         if len(stated) > 1:
             refuse(f"[slide_mpp] in {card.file} gives it several resolutions: {sorted(stated)}.")
+        elif listing.mpp and name in names and stated != {listing.mpp}:
+            refuse(
+                f"{self.manifest.path} gives it {listing.mpp:g} µm/px, and [slide_mpp] in "
+                f"{card.file} {min(stated):g}. Keep one."
+            )
         self.entries.append(
             Entry(
                 slide,
                 path,
-                patient or slide,
+                listing.patient or slide,
                 tuple(labels),
                 features[0] if features else None,
                 listing.mpp or min(stated, default=None),
                 listing.part,
                 negative=self._lists["negative"].holds(path.name) or listing.negative,
                 partial=self._lists["partial"].holds(path.name) or listing.partial,
-                has_patient=bool(patient),
+                has_patient=bool(listing.patient),
             )
         )
 
@@ -195,8 +208,7 @@ class Discovery:
         card = self._card
         base_name = card.name if card.file.is_relative_to(BUILT_IN) else card.extends
         base = built_in_card(base_name) if base_name else None
-        resolutions = [("slide_mpp", each) for each in self._resolutions.values()]
-        for key, selection in [*self._lists.items(), *resolutions]:
+        for key, selection in self._lists.items():
             # A built-in card's lists cover the whole dataset, and hold no typing errors.
             inherited = getattr(base, key, None) or ()
             if names := some(n for n in selection.unmatched.values() if n not in inherited):

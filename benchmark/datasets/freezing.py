@@ -4,11 +4,12 @@ from pathlib import Path
 
 from benchmark.console import say
 from benchmark.datasets.card import Card
-from benchmark.datasets.cohort import Cohort, find_split, load_cohort, survey_cohort
-from benchmark.datasets.naming import folded
+from benchmark.datasets.cohort import Cohort, leak_problems, load_cohort, survey_cohort
+from benchmark.datasets.naming import folded, patient_key, slide_id
+from benchmark.datasets.patients import Patients, barcode_patient, named_in, unknown_patients
 from benchmark.datasets.request import require_sound
 from benchmark.datasets.sheets import read_sheet
-from benchmark.datasets.splits import Part, Split, make_split, read_split
+from benchmark.datasets.splits import Placement, Split, make_split, read_split
 from benchmark.errors import UserError
 from benchmark.text import counted, some
 from benchmark.workspace import Workspace
@@ -17,46 +18,81 @@ from benchmark.workspace import Workspace
 def freeze_split(
     card: Card, workspace: Workspace, out: Path, source: str | None, extend: bool
 ) -> Split:
-    if extend:
-        source = source or (str(out) if out.exists() else None)
-        split = _extended(require_sound([survey_cohort(card, workspace)])[0], workspace, source)
-    else:
-        split = require_sound([load_cohort(card, workspace, source, freeze=False)])[0].split
-    in_place = extend and source and out.exists() and Path(source).resolve() == out.resolve()
-    if out.exists() and not in_place and read_split(out).hash != split.hash:
-        raise UserError(
-            f"{out} holds another split, and is left as it is. "
-            "Write to a new file, or update it with --extend."
-        )
-    if out.exists():
-        sheet = read_sheet(out)
-        if sheet.unused or sheet.columns - {"slide", "patient", "split"}:
-            raise UserError(f"{out} has other columns, which would be lost. Write to a new file.")
+    """Write the split to `out`, and return it as a run would use it."""
     if out.suffix.lower() == ".xlsx":
         raise UserError(
             f"{out}: a split is written as CSV. Give the file a name that ends in .csv."
         )
-    split.write(out)
-    return split
+    if extend:
+        source = source or (str(out) if out.exists() else None)
+        [cohort] = require_sound([survey_cohort(card, workspace, source)])
+        cohort.split = _extended(cohort, workspace)
+        if unknown := unknown_patients(cohort.entries):
+            say(unknown, "yellow")
+    else:
+        [cohort] = require_sound([load_cohort(card, workspace, source, freeze=False)])
+    written = cohort.split
+    # The work directory's split may hold names that the manifest has since replaced.
+    if cohort.given and cohort.given.path != workspace.split(card.name):
+        written = _renamed(cohort.split, named_in(cohort.given.split))
+    if out.exists():
+        in_place = extend and source and Path(source).resolve() == out.resolve()
+        if not in_place and not _says_no_more(read_split(out), written):
+            raise UserError(
+                f"{out} holds another split, and is left as it is. "
+                "Write to a new file, or update it with --extend."
+            )
+        sheet = read_sheet(out, by_part=True)
+        if sheet.unused or sheet.columns - {"slide", "patient", "split"}:
+            raise UserError(f"{out} has other columns, which would be lost. Write to a new file.")
+    written.write(out)
+    return cohort.split
 
 
-def _extended(cohort: Cohort, workspace: Workspace, source: str | None) -> Split:
-    if not (found := find_split(cohort, workspace, source)):
+def _extended(cohort: Cohort, workspace: Workspace) -> Split:
+    if not cohort.given:
         raise UserError(f"{cohort.card.name} has no split to extend. Name one with --split FILE.")
-    earlier, path = found
+    earlier, path = cohort.given
     members = {member.slide: member for member in cohort.members()}
-    settled: dict[str, Part] = {}
-    # A dropped slide still settles its patient, who may have been trained on.
-    for slide, (patient, part) in earlier.slides.items():
-        for name in filter(None, {patient, members[slide].patient if slide in members else ""}):
-            if settled.setdefault(folded(name), part) != part:
-                raise UserError(
-                    f"{path} puts patient {name} in two parts. Keep a patient in one part."
-                )
+    named = named_in(earlier)
+    known_as = {patient_key(named[s]): members[s].patient for s in named.keys() & members.keys()}
+
+    def patient(slide: str) -> str:
+        """A dropped slide still settles its patient, who may have been trained on."""
+        if slide in members:
+            return members[slide].patient
+        listing = cohort.discovery.manifest.listings.get(folded(slide_id(slide, cohort.card)))
+        name = (listing and listing.patient) or named.get(slide) or slide
+        return known_as.get(patient_key(name)) or barcode_patient(name) or name
+
+    placed = Split({s: Placement(patient(s), each.part) for s, each in earlier.slides.items()})
+    if leaks := list(leak_problems(placed, path, cohort, workspace)):
+        raise UserError("\n".join(leak.message for leak in leaks))
     for verb, slides in (
         ("Adding", members.keys() - earlier.slides.keys()),
         ("Dropping", earlier.slides.keys() - members.keys()),
     ):
         if slides:
             say(f"{verb} {counted(len(slides), 'slide')}: {some(sorted(slides))}.")
+    settled = {patient_key(name): part for name, part in placed.slides.values()}
     return make_split(list(members.values()), settled)
+
+
+def _renamed(split: Split, named: Patients) -> Split:
+    """With each patient called what `named` calls them, if it has any of their slides."""
+    slides = split.slides
+    names = {slides[slide].patient: name for slide, name in named.items() if slide in slides}
+    return Split({s: Placement(names.get(name, name), part) for s, (name, part) in slides.items()})
+
+
+def _says_no_more(old: Split, new: Split) -> bool:
+    """Whether writing `new` over `old` would keep every part and every patient."""
+
+    def facts(split: Split) -> set[tuple[str, str, str]]:
+        parts = {(folded(s), "part", placed.part) for s, placed in split.slides.items()}
+        return {
+            *parts,
+            *((folded(s), "patient", patient_key(p)) for s, p in named_in(split).items()),
+        }
+
+    return len(old.slides) == len(new.slides) and facts(old) <= facts(new)

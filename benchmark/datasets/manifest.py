@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmark.datasets.card import Card
-from benchmark.datasets.naming import folded, slide_id
+from benchmark.datasets.naming import folded, patient_key, slide_id
 from benchmark.datasets.problems import Problem, notice
-from benchmark.datasets.sheets import read_sheet
+from benchmark.datasets.sheets import BLANK, read_sheet
 from benchmark.datasets.splits import Part, parse_part
 from benchmark.errors import UserError
 from benchmark.slides.slide import PLAUSIBLE_MPP
@@ -14,7 +14,6 @@ from benchmark.text import some
 
 NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 YES, NO = ("yes", "y", "x", "1", "true"), ("no", "n", "0", "false")
-BLANK = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "unknown")
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def read_manifest(card: Card) -> Manifest:
 
 
 def _listing(name: str, row: dict[str, str]) -> Listing:
-    given = {column: cell for column, cell in row.items() if cell.casefold() not in BLANK}
+    given = {column: cell for column, cell in row.items() if patient_key(cell) not in BLANK}
 
     def flag(column: str) -> bool:
         answer = row.get(column, "").casefold()

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -48,14 +49,29 @@ class Selection:
     def __init__(self, names: Iterable[str], card: Card) -> None:
         self._card = card
         self.unmatched = {folded(name): name for name in names}
-        self._patterns = [name for name in self.unmatched if re.search(r"[*?]", name)]
         self._exact = set(self.unmatched)
+        self._patterns: dict[str, list[str]] = defaultdict(list)
+        """By their plain beginnings, so that a slide is not tried against every one."""
+        for name in self._exact:
+            if re.search(r"[*?]", name):
+                self._patterns[re.split(r"[*?\[]", name)[0]].append(name)
 
-    def holds(self, file_name: str) -> bool:
+    def matches(self, file_name: str) -> set[str]:
+        """The folded names and patterns that mean this slide."""
         stem = _TRAILING_SUFFIXES.sub("", file_name)
         forms = {folded(form) for form in (file_name, stem, slide_id(file_name, self._card))}
         hits = forms & self._exact
-        hits |= {each for each in self._patterns if any(fnmatchcase(form, each) for form in forms)}
+        if self._patterns:
+            hits |= {
+                pattern
+                for form in forms
+                for length in range(len(form) + 1)
+                for pattern in self._patterns.get(form[:length], ())
+                if fnmatchcase(form, pattern)
+            }
         for hit in hits:
             self.unmatched.pop(hit, None)
-        return bool(hits)
+        return hits
+
+    def holds(self, file_name: str) -> bool:
+        return bool(self.matches(file_name))

@@ -6,6 +6,7 @@ from benchmark.console import say
 from benchmark.datasets.card import Card, find_card
 from benchmark.datasets.cohort import Cohort, load_cohort
 from benchmark.datasets.demo.cohorts import DEMO_COHORTS, draw_cohort
+from benchmark.datasets.patients import unknown_patients
 from benchmark.errors import UserError
 from benchmark.workspace import Workspace
 
@@ -31,16 +32,19 @@ def demo_cards(datasets: Sequence[str], workspace: Workspace, slides: int | None
 
 
 def splits_by_card(cards: Sequence[Card], splits: Sequence[str]) -> dict[str, str]:
-    names, chosen = [card.name for card in cards], {}
+    names = [card.name for card in cards]
+    chosen: dict[str, str] = {}
     for value in splits:
         name, _, split = value.partition("=")
-        if name in names and split:
-            chosen[name] = split
-        elif len(cards) == 1:
-            chosen[names[0]] = value
-        else:
+        if name not in names or not split:
+            if len(cards) > 1:
+                raise UserError(
+                    f"--split {value}: say which cohort it is for, as in --split {names[0]}=FILE."
+                )
+            name, split = names[0], value
+        if chosen.setdefault(name, split) != split:
             raise UserError(
-                f"--split {value}: say which cohort it is for, as in --split {names[0]}=FILE."
+                f"--split gives {name} two splits, {chosen[name]} and {split}. Give one at a time."
             )
     return chosen
 
@@ -57,6 +61,8 @@ def load_sound_cohorts(
 def require_sound(cohorts: list[Cohort]) -> list[Cohort]:
     """Show the notes, and raise one error with all that blocks any of the cohorts."""
     for cohort in cohorts:
+        if cohort.split.slides and (unknown := unknown_patients(cohort.entries)):
+            say(f"{cohort.card.name}: {unknown}", "yellow")
         notices = [problem for problem in cohort.problems if not problem.blocking]
         for problem in notices[:NOTICES_SHOWN]:
             say(f"Note: {problem}", "yellow")

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,12 +16,22 @@ MAX_BYTES = 64 << 20
 MAX_ROWS, MAX_COLUMNS = 200_000, 1_000
 HEADINGS = {
     "slide": ("slide", "slideid", "slidename", "filename", "file"),
-    "patient": ("patient", "patientid", "caseid", "case"),
+    "patient": (
+        *("patient", "patientid", "patientno", "patientnumber", "patientname", "mrn"),
+        *("subjectid", "subject", "participantid", "participant", "donorid", "donor"),
+        *("caseid", "case", "casesubmitterid", "bcrpatientbarcode"),
+    ),
     "mpp": ("mpp",),
     "split": ("split",),
     **{flag: (flag,) for flag in ("include", "exclude", "negative", "partial")},
 }
 """For each column, the headings that mean it. The first that a table has is used."""
+PART_HEADINGS = {
+    "train": ("train", "training"),
+    "validation": ("validation", "val", "valid"),
+    "test": ("test", "testing"),
+}
+BLANK = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "unknown")
 
 Cells = list[list[str]]
 
@@ -40,21 +50,26 @@ class Sheet:
         return UserError(f"{self.path}, row {row}: {cause}.")
 
 
-def read_sheet(path: Path) -> Sheet:
-    """The table under the first row that has a `slide` heading."""
+def read_sheet(path: Path, by_part: bool = False) -> Sheet:
+    """The table under the first row that has a `slide` heading. With `by_part`, it may instead
+    have a column for each part of a split."""
     with reading(path, "a table (CSV in UTF-8, or xlsx)"):
         _check_size(path.stat().st_size)
-        candidates = _worksheets(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
-        sheets = [sheet for cells in candidates if (sheet := _under_header(path, cells))]
+        is_workbook = path.suffix.lower() == ".xlsx"
+        sheets = [
+            sheet
+            for cells in (_worksheets(path) if is_workbook else _delimited(path))
+            if (sheet := _table(path, cells, by_part))
+        ]
     if not sheets:
         raise UserError(f"{path} has no column headed 'slide'.")
-    if path.suffix.lower() == ".xlsx" and len(sheets) > 1:
+    if is_workbook and len(sheets) > 1:
         raise UserError(f"{path} has {len(sheets)} worksheets with a 'slide' column. Keep one.")
     sheet = max(sheets, key=lambda sheet: len(sheet.columns) + len(sheet.unused))
     for number, row in sheet.rows.items():
         if "" in row:
             raise sheet.error(number, f"{row['']!r} lies under no heading. Is a comma unquoted?")
-        if not row["slide"]:
+        if row.get("slide") == "":
             raise sheet.error(number, "the slide is blank")
     return sheet
 
@@ -83,21 +98,51 @@ def _worksheets(path: Path) -> Iterator[Cells]:
         yield [["" if cell is None else str(cell) for cell in row[:MAX_COLUMNS]] for row in rows]
 
 
-def _under_header(path: Path, cells: Cells) -> Sheet | None:
+def _table(path: Path, cells: Cells, by_part: bool) -> Sheet | None:
     if len(cells) > MAX_ROWS:
         raise ValueError(f"it has over {MAX_ROWS:,} rows")
+    sheet = _under_header(path, cells, _slide_columns)
+    if by_part and not (sheet and "split" in sheet.columns):
+        return _under_header(path, cells, _part_columns) or sheet
+    return sheet
+
+
+def _places(headings: list[str], meanings: Mapping[str, tuple[str, ...]]) -> dict[str, int]:
+    return {
+        column: headings.index(name)
+        for column, names in meanings.items()
+        for name in reversed(names)
+        if name in headings
+    }
+
+
+def _slide_columns(headings: list[str]) -> dict[str, int]:
+    places = _places(headings, HEADINGS)
+    # A line above the table may say "File", too.
+    if "slide" not in places or (headings[places["slide"]] == "file" and len(places) == 1):
+        return {}
+    return places
+
+
+def _part_columns(headings: list[str]) -> dict[str, int]:
+    """The parts, any other known columns, and the unheaded index that pandas writes."""
+    parts = _places(headings, PART_HEADINGS)
+    if len(parts) < 2:
+        return {}
+    before = min(parts.values()) - 1
+    index = {"index": before} if before >= 0 and headings[before] in ("", "unnamed0") else {}
+    return parts | index | _places(headings, HEADINGS)
+
+
+def _under_header(
+    path: Path, cells: Cells, columns_of: Callable[[list[str]], dict[str, int]]
+) -> Sheet | None:
     for start, header in enumerate(cells):
         headings = [re.sub(r"[\W_]+", "", cell.casefold()) for cell in header]
-        places = {
-            column: headings.index(name)
-            for column, names in HEADINGS.items()
-            for name in reversed(names)
-            if name in headings
-        }
-        # A line above the table may say "File", too.
-        if "slide" not in places or (headings[places["slide"]] == "file" and len(places) == 1):
+        if not (places := columns_of(headings)):
             continue
-        if twice := [header[i] for i in places.values() if headings.count(headings[i]) > 1]:
+        named = [i for i in places.values() if headings[i]]
+        if twice := [header[i] for i in named if headings.count(headings[i]) > 1]:
             raise ValueError(f"two columns are headed {twice[0]!r}")
         rows = {}
         for number, line in enumerate(cells[start + 1 :], start + 2):

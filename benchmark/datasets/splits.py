@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from benchmark.datasets.naming import folded, patient_key
-from benchmark.datasets.sheets import read_sheet
+from benchmark.datasets.sheets import BLANK, PART_HEADINGS, read_sheet
 from benchmark.errors import UserError
 from benchmark.storage import key, publish_text
 from benchmark.text import csv_text
@@ -16,8 +16,8 @@ from benchmark.text import csv_text
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
 SHARES: dict[Part, float] = {"train": 0.6, "validation": 0.2, "test": 0.2}
-SPELLINGS: dict[str, Part] = {part: part for part in PARTS}
-SPELLINGS |= {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
+SPELLINGS: dict[str, Part] = {name: part for part in PARTS for name in PART_HEADINGS[part]}
+MARKS = {"true": True, "1": True, "false": False, "0": False}
 FORMAT = 1
 
 
@@ -72,22 +72,40 @@ def parse_part(text: str) -> Part:
 
 
 def read_split(path: Path) -> Split:
-    """A frozen split, or any table with `slide` and `split` columns."""
-    sheet = read_sheet(path)
+    """A frozen split, or any table with `slide` and `split` columns, or CLAM's column a part."""
+    sheet = read_sheet(path, by_part=True)
     version = re.search(r"split format (\d+)", sheet.preamble)
     if version and int(version[1]) > FORMAT:
         raise UserError(f"{path} has split format {version[1]}. Upgrade gncaf-bench to read it.")
-    if "split" not in sheet.columns:
+    if not sheet.columns & {"split", *PARTS}:
         raise UserError(f"{path} has no column headed 'split'.")
     slides: dict[str, Placement] = {}
     for number, row in sheet.rows.items():
+        patient = "" if patient_key(row.get("patient", "")) in BLANK else row["patient"]
         try:
-            placement = Placement(row.get("patient", ""), parse_part(row["split"]))
+            for slide, part in _placed(row):
+                if slides.setdefault(slide, Placement(patient, part)) != (patient, part):
+                    raise ValueError(f"{slide} is listed twice, with different values")
         except ValueError as error:
             raise sheet.error(number, str(error)) from None
-        if slides.setdefault(row["slide"], placement) != placement:
-            raise sheet.error(number, f"{row['slide']} is listed twice, with different values")
     return Split(slides)
+
+
+def _placed(row: dict[str, str]) -> Iterator[tuple[str, Part]]:
+    """The slides in a row. Under a part's heading stand either slides, or marks for the row's."""
+    if "split" in row:
+        yield row["slide"], parse_part(row["split"])
+        return
+    cells = {part: row[part] for part in PARTS if row.get(part, "").casefold() not in BLANK}
+    if "slide" in row or any(cell.casefold() in ("true", "false") for cell in cells.values()):
+        slide = row.get("slide") or row.get("index")
+        if not slide or any(cell.casefold() not in MARKS for cell in cells.values()):
+            raise ValueError("write a slide, and then True or False under each part")
+        yield from ((slide, part) for part, cell in cells.items() if MARKS[cell.casefold()])
+    elif "patient" in row:
+        raise ValueError("with a column for each part, give the patients in a manifest")
+    else:
+        yield from ((slide, part) for part, slide in cells.items())
 
 
 def make_split(
@@ -97,12 +115,12 @@ def make_split(
 ) -> Split:
     """Place patients one by one, those with the rarest class first, where they are most needed.
 
-    `settled` maps folded patients to the parts that they keep. Ties go by a hash of the patient,
-    so neither a seed nor the order of files has any say.
+    `settled` maps patients, by their keys, to the parts that they keep. Ties go by a hash of the
+    patient, so neither a seed nor the order of files has any say.
     """
     patients: dict[str, list[Member]] = defaultdict(list)
     for member in members:
-        patients[folded(member.patient)].append(member)
+        patients[patient_key(member.patient)].append(member)
     if len(patients) < len(PARTS):
         raise UserError(f"A split needs at least 3 patients, and there are {len(patients)}.")
     content = {patient: _content(slides) for patient, slides in patients.items()}
@@ -138,7 +156,7 @@ def make_split(
         empty = [part for part in shares if not held[part]]
         choices = empty if len(empty) >= len(waiting) - index else list(shares)
         place(patient, max(choices, key=lambda part: need(patient, part)))
-    return Split({m.slide: Placement(m.patient, parts[folded(m.patient)]) for m in members})
+    return Split({m.slide: Placement(m.patient, parts[patient_key(m.patient)]) for m in members})
 
 
 def _content(members: Iterable[Member]) -> Counter[int]:
