@@ -1,7 +1,7 @@
 """One colour for each class, the same in every picture."""
 
-from collections.abc import Sequence
-from itertools import cycle
+from collections.abc import Iterator, Sequence
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,16 @@ IGNORED_SHADE = (60, 60, 60, 0.3)
 
 def class_colours(classes: Sequence[str]) -> dict[str, str]:
     """For the foreground classes."""
-    others = cycle(OTHER_COLOURS)
+    others = _other_colours()
     return {name: TLS_COLOURS.get(spelling(name)) or next(others) for name in classes[1:]}
+
+
+def _other_colours() -> Iterator[str]:
+    """Past the chosen ones, hues a golden angle apart, in three shades."""
+    yield from OTHER_COLOURS
+    for number in count():
+        shade = ("100%, 35%", "90%, 70%", "55%, 50%")[number % 3]
+        yield "#" + bytes(ImageColor.getrgb(f"hsl({137.508 * number % 360:.1f}, {shade})")).hex()
 
 
 def painted(

@@ -4,22 +4,27 @@ import re
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from html.parser import HTMLParser
 from pathlib import Path
 
 import invented
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
 from benchmark.cli.output import report_scored
+from benchmark.palette import class_colours
 from benchmark.reporting.claims import judge
 from benchmark.reporting.comparisons import Analysis
+from benchmark.reporting.figures import charts
 from benchmark.reporting.formats.terminal import as_terminal_text
 from benchmark.reporting.methods import departures_from_the_paper, methods, notes, scope_caption
 from benchmark.reporting.outcome import outcome_of
 from benchmark.reporting.published import beside_published, published
 from benchmark.reporting.report import write_report
-from benchmark.reporting.tables import object_table, ranked, score_table
+from benchmark.reporting.tables import class_tables, object_table, ranked, score_table
+from benchmark.scoring.compact import compact
 from benchmark.scoring.names import SCOPES
 from benchmark.workspace import Workspace
 
@@ -255,6 +260,37 @@ def test_a_stray_pixel_of_an_absent_class_is_reported_and_keeps_the_order(worksp
     texts = [Path(file).read_text("utf-8") for file in printed["files"]]
     for text in (*texts, as_terminal_text(outcome_of("s", "t", scored))):
         assert "no mean: pel-TLS, sel-TLS." in text and re.search(r"by: stray .{1,2}0\.1", text)
+
+
+def with_many_classes(classes=100):
+    result, rng = invented.result(invented.cohort(slides=3)), np.random.default_rng(0)
+    result.cohort.classes = [f"type {number}" for number in range(classes)]
+    for slide in result.counts:
+        *counts, result.objects[slide] = rng.integers(1, 9999, (3, classes, classes)).tolist()
+        result.counts[slide] = dict(zip(SCOPES, counts, strict=True))
+    return result
+
+
+def test_many_classes_go_down_the_page_and_keep_their_own_colours(tmp_path):
+    result = with_many_classes()
+    outcome = outcome_of("s", "t", [(tmp_path, result)])
+    for scope, table in zip(SCOPES, class_tables(outcome, outcome.columns[0]), strict=True):
+        counts, (label, [cell]) = result.pooled(scope), table.body[42]
+        assert table.headings == ["unet"] and label == "42: type 42"
+        assert cell.value == pytest.approx(200 * counts[42, 42] / sum(counts[42] + counts[:, 42]))
+    [confusion] = (each.draw() for each in charts(Analysis(outcome)) if "confusion" in each.name)
+    assert all(len(axes.get_yticks()) < 15 and not axes.texts for axes in confusion.axes)
+    assert len(set(class_colours(result.cohort.classes).values())) == 99
+
+
+def test_a_compact_result_has_the_same_counts_in_under_eight_bytes_each():
+    tracemalloc.start()
+    small = compact(with_many_classes())
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    whole = with_many_classes()
+    assert (dict(small.counts), dict(small.objects)) == (whole.counts, whole.objects)
+    assert held < 8 * 9 * 100**2
 
 
 def test_two_recipes_of_one_model_are_told_apart(tmp_path):

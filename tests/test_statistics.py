@@ -1,5 +1,7 @@
 """Intervals and tests, checked by simulation and against SciPy."""
 
+import tracemalloc
+
 import invented
 import numpy as np
 import pytest
@@ -130,6 +132,16 @@ def test_neither_a_stray_pixel_nor_one_patients_class_makes_a_significant_differ
     effect, p = effect_over_seeds(Sample(clean), Sample(blind))
     assert effect.value > 33 and p > 0.05
     assert permutation_test(Sample(clean), Sample(blind)) == 1
+
+
+def test_statistics_of_a_hundred_classes_take_little_memory():
+    first, second = np.random.default_rng(7).integers(10**6, size=(2, 1, 45, 100, 100))
+    tracemalloc.start()
+    a, b = Sample(first), Sample(second)
+    paired_interval(a, b), permutation_test(a, b)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 30e6
 
 
 def test_close_models_share_their_ranks():

@@ -11,6 +11,8 @@ from matplotlib.lines import Line2D
 
 from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.outcome import Column, Outcome, RowOutcome
+from benchmark.reporting.tables import FEW_CLASSES
+from benchmark.scoring.metrics import Counts
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.statistics import Interval
 
@@ -30,7 +32,7 @@ class Chart(NamedTuple):
 
 def charts(analysis: Analysis) -> Iterator[Chart]:
     outcome = analysis.outcome
-    cut = f" Only the first {MOST_ROWS} rows are drawn." * (len(outcome.rows) > MOST_ROWS)
+    cut = f" Only the first {MOST_ROWS} rows are drawn." if len(outcome.rows) > MOST_ROWS else ""
 
     def chart(name: str, draw: Callable[[Analysis], Figure], caption: str) -> Chart:
         return Chart(f"{outcome.suite}-{name}", caption + cut, partial(draw, analysis))
@@ -204,37 +206,58 @@ def _hops(analysis: Analysis) -> Figure:
 
 def _confusion(analysis: Analysis) -> Figure:
     columns = analysis.outcome.scored_columns
-    figure, grid = new_figure(0.4 + 2.7 * len(columns), len(columns), 4)
-    for panels, column in zip(grid, columns, strict=True):
-        best = max(
-            analysis.rows(column), key=lambda row: row.score(column.name, "tissue", "mF1") or 0
-        )
-        classes, matrices = analysis.outcome.cohort(column).classes, []
-        for row in filter(None, (analysis.outcome.backbone_of(best), best)):
-            if results := row.results(column.name):
-                pixels = np.sum([each.pooled("tissue") for each in results], axis=0)
-                objects = np.sum([list(each.objects.values()) for each in results], axis=(0, 1))
-                matrices += [
-                    (row, "% of pixels", pixels, classes),
-                    (row, "objects", objects, ["none", *classes[1:]]),
-                ]
-        for axes, (row, unit, counts, names) in zip(panels, matrices, strict=False):
-            shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1)
-            axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=100)
-            for (y, x), number in np.ndenumerate(counts if unit == "objects" else shares):
-                colour = "white" if shares[y, x] > 55 else "black"
-                if len(names) <= 8:
-                    axes.text(
-                        x + 0.5, y + 0.5, f"{number:.0f}", ha="center", va="center", color=colour
-                    )
-            axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=30, ha="right")
-            axes.set_yticks(np.arange(len(names)) + 0.5, names)
-            axes.set(ylim=(len(names), 0), xlabel="Predicted")
-            axes.set_title(f"{row.label}\n{unit}", fontsize="medium")
+    matrices = [_confusion_matrices(analysis, column) for column in columns]
+    is_small = all(len(analysis.outcome.cohort(each).classes) <= FEW_CLASSES for each in columns)
+    across, height = (4, 2.7) if is_small else (2, 4.8)
+    lines = [
+        (column, found[start : start + across])
+        for column, found in zip(columns, matrices, strict=True)
+        for start in range(0, len(found), across)
+    ]
+    figure, grid = new_figure(0.4 + height * len(lines), len(lines), across)
+    for panels, (column, found) in zip(grid, lines, strict=True):
+        for axes, matrix in zip(panels, found, strict=False):
+            _draw_matrix(axes, *matrix)
         panels[0].set_ylabel(f"{column.title}: truth")
-        for axes in panels[len(matrices) :]:
+        for axes in panels[len(found) :]:
             axes.remove()
     return figure
+
+
+def _confusion_matrices(
+    analysis: Analysis, column: Column
+) -> list[tuple[str, str, Counts, list[str]]]:
+    """The label, unit, counts and class names of each matrix of the best row and its backbone."""
+    best = max(analysis.rows(column), key=lambda row: row.score(column.name, "tissue", "mF1") or 0)
+    classes, matrices = analysis.outcome.cohort(column).classes, []
+    for row in filter(None, (analysis.outcome.backbone_of(best), best)):
+        if results := row.results(column.name):
+            pixels = np.sum([each.pooled("tissue") for each in results], axis=0)
+            objects = np.sum([np.sum(list(each.objects.values()), 0) for each in results], axis=0)
+            matrices += [
+                (row.label, "% of pixels", pixels, classes),
+                (row.label, "objects", objects, ["none", *classes[1:]]),
+            ]
+    return matrices
+
+
+def _draw_matrix(axes: Any, label: str, unit: str, counts: Counts, names: list[str]) -> None:
+    shares, places = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1), range(len(names))
+    is_large = len(names) > MOST_ROWS
+    axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=100, rasterized=is_large)
+    axes.invert_yaxis()
+    if len(names) <= FEW_CLASSES:
+        for (y, x), number in np.ndenumerate(counts if unit == "objects" else shares):
+            colour = "white" if shares[y, x] > 55 else "black"
+            axes.text(x, y, f"{number:.0f}", ha="center", va="center", color=colour)
+    if not is_large:
+        axes.set_xticks(places, names, rotation=30 if len(names) <= FEW_CLASSES else 60, ha="right")
+        axes.set_yticks(places, names)
+        axes.set_xlabel("Predicted")
+    else:
+        axes.set_xlabel("Predicted class, by its number in the table of classes")
+    axes.grid(visible=False)
+    axes.set_title(f"{label}\n{unit}", fontsize="medium")
 
 
 def _styles(rows: Sequence[RowOutcome], outcome: Outcome) -> list[dict[str, Any]]:

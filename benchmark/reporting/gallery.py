@@ -8,10 +8,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from benchmark.labels.outlines import Mask
 from benchmark.palette import class_colours, painted
 from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.figures import WIDTH, Chart, shown_rows
 from benchmark.reporting.outcome import Column
+from benchmark.reporting.tables import FEW_CLASSES
 from benchmark.scoring.examples import RULE, SIDE, Example, load_examples
 from benchmark.scoring.results import examples_file
 
@@ -19,6 +21,7 @@ ACROSS = 7
 GAP = SIDE // 32
 TITLE_ROOM = SIDE // 3
 OPACITY = 0.75
+MOST_IN_LEGEND = 18
 BAR_LENGTHS_UM = (10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 
 
@@ -84,10 +87,21 @@ def _draw(analysis: Analysis, column: Column, shown: list[tuple[str, list[Exampl
         )
     axes.imshow(sheet, interpolation="bilinear")
     axes.set_axis_off()
-    colours = class_colours(classes)
-    handles = [Patch(color=colour) for colour in colours.values()]
+    masks = [each.truth for each in regions] + [e.prediction for _, each in shown for e in each]
+    colours = _legend(classes, masks)
+    handles = [Patch(facecolor=colour, edgecolor="grey") for colour in colours.values()]
     figure.legend(handles, list(colours), loc="outside lower center", ncols=6)
     return figure
+
+
+def _legend(classes: list[str], masks: list[Mask]) -> dict[str, str]:
+    """The colours of all classes or, if they are many, of those that the masks show most."""
+    colours = class_colours(classes)
+    if len(classes) <= FEW_CLASSES:
+        return colours
+    pixels = np.sum([np.bincount(each.ravel(), minlength=256) for each in masks], axis=0)
+    shown = sorted(np.flatnonzero(pixels[1 : len(classes)]) + 1, key=lambda value: -pixels[value])
+    return {classes[value]: colours[classes[value]] for value in sorted(shown[:MOST_IN_LEGEND])}
 
 
 def _wrapped(label: str) -> str:

@@ -16,7 +16,7 @@ from benchmark.reporting.formats.spreadsheet import scores_as_csv, table_as_csv
 from benchmark.reporting.methods import departures_from_the_paper, methods
 from benchmark.reporting.outcome import Outcome
 from benchmark.reporting.published import beside_published
-from benchmark.reporting.tables import class_table, object_table, score_notes, score_table
+from benchmark.reporting.tables import class_tables, object_table, score_notes, score_table
 from benchmark.scoring.names import SCOPES
 from benchmark.storage import key, lock, publish_text, publishing
 from benchmark.workspace import Workspace, slug
@@ -100,8 +100,10 @@ def _section(analysis: Analysis, drawn: Sequence["Chart"]) -> Iterator[Block]:
         yield from (Picture(slug(chart.name), chart.caption) for chart in drawn)
         yield Heading("Statistics", 3)
         yield from map(analysis.interval_table, outcome.scored_columns)
-        yield from [analysis.pair_table()] * bool(analysis.pairs["tissue"])
-        yield from (class_table(outcome, column) for column in outcome.scored_columns)
+        if analysis.pairs["tissue"]:
+            yield analysis.pair_table()
+        for column in outcome.scored_columns:
+            yield from class_tables(outcome, column)
         yield from (object_table(outcome, column) for column in outcome.scored_columns)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from benchmark.text import some
 
 LEGEND = "↑ marks the largest gain over the same backbone, relative to that backbone's score."
 UM2_PER_CM2 = 1e8
+FEW_CLASSES = 8
+"""More do not fit side by side in a table or a small panel."""
 
 
 def score_table(outcome: Outcome, scope: Scope) -> Table:
@@ -94,25 +97,40 @@ def ranked(scores: Sequence[float | str], backbones: Mapping[int, int]) -> list[
     return cells + [Cell(gain) for gain in (("–", "–") if winner is None else gains[winner])]
 
 
-def class_table(outcome: Outcome, column: Column) -> Table:
-    def scores(result: Result) -> list[float]:
-        cells: list[float] = []
-        for counts in map(result.pooled, SCOPES):
-            f1 = class_scores(counts)["mF1"]
-            cells += [*f1, float(mean_of_present(f1[1:])), detection_f1(counts)]
-        return cells
+def class_tables(outcome: Outcome, column: Column) -> list[Table]:
+    """One table or, if its classes are too many to go across, one for each scope with them down."""
+    classes = outcome.cohort(column).classes
+    name, title = f"{outcome.suite}-{column.name}-classes", f"F1 by class: {column.title}"
 
-    headings = [*outcome.cohort(column).classes, "mean fg", "any fg"]
-    return Table(
-        f"{outcome.suite}-{column.name}-classes",
-        f"F1 by class: {column.title}",
-        [(scope, headings) for scope in SCOPES],
-        _means_over_seeds(outcome, column, scores),
-        caption=(
-            f"{scope_caption(outcome, None, column)} Mean fg leaves out background; any fg takes "
-            "all other classes as one. A dash is a class that the truth lacks."
-        ),
-    )
+    def table(scopes: Sequence[Scope], name: str, title: str, labels: Sequence[str]) -> Table:
+        def scores(result: Result) -> list[float]:
+            cells: list[float] = []
+            for counts in map(result.pooled, scopes):
+                f1 = class_scores(counts)["mF1"]
+                cells += [*f1, float(mean_of_present(f1[1:])), detection_f1(counts)]
+            return cells
+
+        return Table(
+            name,
+            title,
+            [(scope, [*labels, "mean fg", "any fg"]) for scope in scopes],
+            _means_over_seeds(outcome, column, scores),
+            caption=(
+                f"{scope_caption(outcome, None, column)} Mean fg leaves out background; any fg "
+                "takes all other classes as one. A dash is a class that the truth lacks."
+            ),
+        )
+
+    if len(classes) <= FEW_CLASSES:
+        return [table(SCOPES, name, title, classes)]
+    numbered = [f"{number}: {each}" for number, each in enumerate(classes)]
+    return [
+        replace(
+            table([scope], f"{name}-{scope}", f"{title}. Scope {scope}", numbered).turned(),
+            corner="Class",
+        )
+        for scope in SCOPES
+    ]
 
 
 def object_table(outcome: Outcome, column: Column) -> Table:
@@ -133,7 +151,7 @@ def object_table(outcome: Outcome, column: Column) -> Table:
         ],
         caption=(
             f"{scope_caption(outcome, 'tissue', column)} An object is a connected region of "
-            f"{', '.join(classes)}, of at least {MIN_OBJECT_UM2:,} µm². Two match above an IoU of "
+            f"{some(classes)}, of at least {MIN_OBJECT_UM2:,} µm². Two match above an IoU of "
             f"{MATCH_IOU}, whatever their stage. Right stage is a share of the matches; "
             "false detections are per cm² of tissue patches."
         ),
