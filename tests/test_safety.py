@@ -13,7 +13,7 @@ from making import make_cohort, write
 
 from benchmark.errors import UserError
 from benchmark.reporting.outcome import latest_outcomes
-from benchmark.storage import Rows
+from benchmark.storage import Rows, publish_text, publishing
 from benchmark.suites.launch import launch
 from benchmark.suites.local import Local
 from benchmark.suites.plan import Choices, make_plans
@@ -119,9 +119,41 @@ def test_a_write_that_fills_the_disk_leaves_nothing_that_looks_whole(tmp_path):
         yield bytearray(4)
         raise OSError(28, "No space left on device")
 
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=r"patches\.bin cannot be written: No space.*Make room"):
         Rows(tmp_path / "patches.bin", 2, (4,)).write(rows())
     assert not list(tmp_path.glob("*.bin"))
+
+
+def test_a_killed_writers_draft_is_deleted_and_a_living_ones_is_not(tmp_path):
+    script = """
+import pathlib, sys
+from benchmark.storage import publishing
+with publishing(pathlib.Path(sys.argv[1])) as draft:
+    draft.write_text("whole")
+    print(flush=True)
+    input()
+"""
+
+    def writer(name):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = subprocess.Popen([sys.executable, "-c", script, tmp_path / name], **pipes)
+        process.stdout.readline()
+        return process
+
+    with writer("living") as living, writer("killed") as killed:
+        killed.kill()
+        killed.wait()
+        publish_text(tmp_path / "next", "")
+        living.communicate(b"\n")
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["living", "next"]
+    assert (tmp_path / "living").read_text() == "whole"
+
+
+def test_the_longest_name_can_be_published_and_its_draft_keeps_the_suffix(tmp_path):
+    with publishing(path := tmp_path / ("a" * 247 + ".ome.tif")) as draft:
+        assert draft.name.endswith(".ome.tif")
+        draft.touch()
+    assert path.exists()
 
 
 @pytest.mark.parametrize(

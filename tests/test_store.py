@@ -20,7 +20,8 @@ from making import (
 )
 
 from benchmark.datasets.imported import read_features
-from benchmark.datasets.store import Order, SlidePatches, View
+from benchmark.datasets.store import Order, SlidePatches, View, feature_rows, imported_features
+from benchmark.errors import UserError
 from gncaf import GridGraph
 
 VIEWS = [None, View(32), View(32, zoom=4)]
@@ -141,6 +142,17 @@ def test_tridents_patches_become_the_grid_and_keep_their_own_features(root, work
     assert (slide.survey.feature_width, slide.survey.missed) == (8, [0, 44**2])
 
 
+def test_features_saved_after_their_check_are_not_imported(root, workspace):
+    write_features(make_cohort(root, card=FEATURES))
+    slide = load(root, workspace).slides[0]
+    with h5py.File(slide.entry.features, "r+") as file:
+        file["features"][0, 0] = 7
+    with pytest.raises(UserError, match=r"s0\.h5 changed since it was checked"):
+        (rows := feature_rows(slide, "theirs", 8)).write(imported_features(slide))
+    assert not rows.is_complete()
+    assert next(imported_features(load(root, workspace).slides[0]))[0, 0] == 7
+
+
 def test_clams_offset_pieces_are_not_joined_and_no_pixel_counts_twice(root, workspace):
     corners = [(0, 0), (0, 256), (230, 30), (486, 30)]
     write_features(make_cohort(root, card=FEATURES), corners, stated={}, encoder=None)
@@ -155,6 +167,8 @@ def test_clams_offset_pieces_are_not_joined_and_no_pixel_counts_twice(root, work
     ]
     assert sum(slide.survey.pixels) == 4 * 256**2 - 26 * 256
     assert slide.survey.pixels[1] + slide.survey.missed[1] == 40_000
+    write_features(root, corners, {"patch_size": 128, "patch_level": 0}, None, folder="patches")
+    assert "patches of 128 µm" in problems(load(root, workspace))
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,12 @@ from benchmark.slides.slide import Slide
 from benchmark.text import some
 
 if TYPE_CHECKING:
-    from benchmark.datasets.survey import Survey
+    from benchmark.datasets.measuring import Survey
 
 MAX_OFF_SLIDE = 0.1
 NOTED_OFF_TISSUE = 0.01
+MAX_DAMAGED_SHARE = 0.05
+HOW_TO_EXCLUDE = 'exclude = ["{0}"] in the card, or yes in an `exclude` column of the manifest'
 
 
 def slide_findings(card: Card, entry: Entry, slide: Slide, survey: "Survey") -> list[Problem]:
@@ -29,20 +31,30 @@ def slide_findings(card: Card, entry: Entry, slide: Slide, survey: "Survey") -> 
         found.append(
             f"Its imported patches span {span:.0f} µm, not {card.patch_size * card.mpp:g}."
         )
-    if not survey.patches:
+    if survey.pen_mm2:
+        found.append(
+            f"About {survey.pen_mm2:.2g} mm² looks like pen, and is not counted as tissue."
+        )
+    if not (survey.patches or survey.damage):
         found.append("No tissue was found, so it has no patches.")
-    if slide.damage:
-        places = some(
-            f"({box.left:.0f}, {box.top:.0f}) at level {level}"
-            for level, box in sorted(slide.damage)
-        )
-        effect = (
-            "Those pixels are ignored in training and scores"
-            if survey.damage
-            else "A finer level is read there"
-        )
-        found.append(f"{entry.path.name} has corrupt tiles: {places}. {effect}.")
-    return [notice(entry.id, message) for message in found]
+    problems = [notice(entry.id, message) for message in found]
+    return [*problems, _damage(entry, slide, survey)] if slide.damage else problems
+
+
+def _damage(entry: Entry, slide: Slide, survey: "Survey") -> Problem:
+    places = some(
+        f"({box.left:.0f}, {box.top:.0f}) at level {level}" for level, box in sorted(slide.damage)
+    )
+    fault = f"{entry.path.name} has corrupt tiles: {places}."
+    if not survey.damage:
+        return notice(entry.id, f"{fault} A finer level is read there.")
+    cost = f"They cover {100 * survey.damaged_share:.3g}% of its tissue"
+    if survey.damaged_foreground:
+        cost += f" and {100 * survey.damaged_foreground:.3g}% of its labelled foreground"
+    if max(survey.damaged_share, survey.damaged_foreground) > MAX_DAMAGED_SHARE:
+        advice = "Copy or scan the slide again, or exclude it."
+        return Problem(entry.id, f"{fault} {cost}; the limit is {MAX_DAMAGED_SHARE:.0%}. {advice}")
+    return notice(entry.id, f"{fault} {cost}. Those pixels are ignored in training and scores.")
 
 
 def label_findings(card: Card, entry: Entry, labels: Labels, survey: "Survey") -> list[Problem]:

@@ -58,6 +58,14 @@ def adopt_grid(path: Path, slide: Slide, mpp: float, card: Card) -> tuple[Grid, 
     return grid, width
 
 
+def feature_files(path: Path | None, card: Card) -> list[Path]:
+    """All that `adopt_grid` may read."""
+    if path is None:
+        return []
+    sibling = _clam_patches(path, card)
+    return [path, sibling] if sibling.is_file() else [path]
+
+
 def read_features(path: Path) -> Iterator[NDArray[np.float32]]:
     import h5py
 
@@ -93,11 +101,15 @@ def _clam_step(stated: dict[str, Any], slide: Slide) -> float:
     return float(stated["patch_size"]) * round(level.downsample)
 
 
+def _clam_patches(path: Path, card: Card) -> Path:
+    named = card.features and card.features.patches
+    return (card.root / named if named else path.parent.parent / "patches") / path.name
+
+
 def _clam_attributes(path: Path, card: Card) -> dict[str, Any]:
     import h5py
 
-    named = card.features and card.features.patches
-    sibling = (card.root / named if named else path.parent.parent / "patches") / path.name
+    sibling = _clam_patches(path, card)
     if not sibling.is_file():
         raise UserError(
             f"{path} does not state its patch size, and CLAM's {sibling}, which would, does not "

@@ -1,6 +1,6 @@
 """A slide's patches: stored once by view and shared by all runs, or read from the slide."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from benchmark.datasets.imported import read_features
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.labels.truth import Truth
 from benchmark.slides.slide import Slide
-from benchmark.storage import Rows, digest, key
+from benchmark.storage import ChangedError, Rows, Watch, digest, key
 
 VERSION = 1
 BACKGROUND_PER_SLIDE = 256
@@ -50,8 +51,8 @@ class SlidePatches:
         self._digest = digest(self.indices.tobytes())
         self._rows: dict[View | None, Rows] = {}
         self._stored: dict[View | None, bool] = {}
-        self._reader: Slide | None = None
-        self._truth: Truth | None = None
+        self._reader: tuple[Watch, Slide] | None = None
+        self._truth: tuple[Watch, Truth] | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -77,19 +78,30 @@ class SlidePatches:
 
     def extract(self, row: int, view: View | None) -> NDArray[Any]:
         """One patch from the slide and label files, which stay open until `close`."""
-        patch = int(self.indices[row])
-        if view is None:
-            self._truth = self._truth or self.slide.truth(self.grid)
-            return self._truth.mask(patch)
-        self._reader = self._reader or Slide(self.slide.entry.path)
-        return self._reader.read(self.grid.box(patch, view.zoom), view.size, view.size)
+        try:
+            return self._extract(int(self.indices[row]), view)
+        except ChangedError:  # A file that was only touched passes when it is opened anew.
+            self.close()
+            return self._extract(int(self.indices[row]), view)
 
     def close(self) -> None:
         if self._reader:
-            self._reader.close()
+            self._reader[1].close()
         if self._truth:
-            self._truth.labels.close()
+            self._truth[1].labels.close()
         self._reader = self._truth = None
+
+    def _extract(self, patch: int, view: View | None) -> NDArray[Any]:
+        slide = self.slide
+        if view is None:
+            self._truth = self._truth or (slide.watch_labels(), slide.truth(self.grid))
+            watch, truth = self._truth
+            with watch:
+                return truth.mask(patch)
+        self._reader = self._reader or (slide.watch_slide(), Slide(slide.entry.path))
+        watch, reader = self._reader
+        with watch:
+            return reader.read(self.grid.box(patch, view.zoom), view.size, view.size)
 
 
 class Order(NamedTuple):
@@ -114,3 +126,10 @@ def feature_rows(slide: SurveyedSlide, encoder_key: str, width: int) -> Rows:
     """Where the features of all of a slide's patches are stored."""
     name = key(VERSION, slide.survey.pixels_key, encoder_key)
     return Rows(slide.cache / "features" / f"{name}.bin", slide.survey.patches, (width,), "float32")
+
+
+def imported_features(slide: SurveyedSlide) -> Iterator[NDArray[np.float32]]:
+    """The blocks of the slide's feature file, as it was when it was checked."""
+    assert slide.entry.features
+    with slide.watch_features():
+        yield from read_features(slide.entry.features)

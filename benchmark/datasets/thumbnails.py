@@ -20,8 +20,10 @@ def write_thumbnail(folder: Path, slide: SurveyedSlide) -> str:
     """Returns the file's name, which changes with anything that the picture shows."""
     path = folder / f"{slide.survey.key}.jpg"
     if not path.exists():
+        with slide.watch_slide(), slide.watch_labels():
+            picture = _draw(slide)
         with publishing(path) as draft:
-            _draw(slide).save(draft, quality=88)
+            picture.save(draft, quality=88)
     return path.name
 
 

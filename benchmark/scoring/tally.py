@@ -151,7 +151,7 @@ def _example(slide: SurveyedSlide, around: Box) -> Example:
     x, y = (around.left + around.right) / 2, (around.top + around.bottom) / 2
     half = EXAMPLE_MARGIN * max(around.right - x, around.bottom - y, slide.survey.step / 2)
     box = Box(x - half, y - half, x + half, y + half)
-    with Slide(slide.entry.path) as opened:
+    with slide.watch_slide(), Slide(slide.entry.path) as opened:
         image = opened.read(box, SIDE, SIDE)
     return Example(
         slide.entry.id, box, slide.survey.mpp, image, *np.zeros((2, SIDE, SIDE), np.uint8)
@@ -160,6 +160,7 @@ def _example(slide: SurveyedSlide, around: Box) -> Example:
 
 def _outside_patches(slide: SurveyedSlide) -> Iterator[tuple[Box, Mask]]:
     if any(slide.survey.missed):
-        truth = slide.truth(slide.layout()[0])
-        with closing(truth.labels):
-            yield from truth.outside()
+        with slide.watch_labels():
+            truth = slide.truth(slide.layout()[0])
+            with closing(truth.labels):
+                yield from truth.outside()
