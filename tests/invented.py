@@ -23,7 +23,8 @@ def cohort(name="tcga-coad", slides=20, drawn=False, first=0):
     for number in range(first, first + slides):
         foreground = rng.integers(1_000, 9_000, 3).tolist()
         records[f"s{number}"] = SlideRecord(
-            patient=f"p{number}", part="test", fingerprint="f", labels="l", grid="g", patches=9,
+            patient=f"s{number}", has_patient=True, part="test", fingerprint="f", content="c",
+            labels="l", grid="g", patches=9,
             truth={"annotated": [50_000, *foreground], "tissue": [900_000, *foreground]},
         )  # fmt: skip
     split = Split({slide: Placement(each.patient, "test") for slide, each in records.items()})
@@ -48,6 +49,7 @@ def result(cohort, model="unet", skill=0.6, seed=0, scale="paper", settings=None
         "notice": demo_notice(cohort.drawn, scale),
         "key": f"{model}{seed}",
         "title": model,
+        "revision": "r",
         "saw_tcga": False,
         "encoder": "uni" if "+" in model else None,
         "settings": SCALES[scale].model_dump(exclude=unread) | (settings or {}),

@@ -59,7 +59,10 @@ def move_a_pixel(entry, truth, scopes=("annotated", "tissue")):
         (lambda entry: entry["seeds"].append(entry["seeds"][0]), "a seed twice"),
         (lambda entry: entry.update(scale="demo"), "demo notice"),
         (lambda entry: entry.update(link="javascript:alert(1)"), "link"),
-        (lambda entry: entry.update(format=2), "later release"),
+        (lambda entry: entry.update(format=3), "later release"),
+        (lambda entry: entry.update(format=1), "Make it again"),
+        (lambda entry: entry.update(content="0123"), "other content"),
+        (lambda entry: entry["seeds"][1].update(key="unet0"), "one run as two seeds"),
     ],
 )
 def test_a_faulty_entry_is_refused_by_name(boards, edit, message):
@@ -95,6 +98,20 @@ def test_two_recipes_under_one_name_are_refused_by_their_keys(tmp_path):
     with pytest.raises(UserError, match="k1 and k2 differ in more than their seed"):
         add_entries(tmp_path / "boards", runs, None, None, None, False)
     assert not (tmp_path / "boards").exists()
+
+
+def test_seeds_of_different_code_never_share_an_entry(tmp_path):
+    for number, other in enumerate(["edited", None]):
+        results = [invented.result(COHORT), invented.result(COHORT, seed=1, revision=other)]
+        runs = [invented.saved(each, tmp_path / f"{number}-{each.run.seed}") for each in results]
+        with pytest.raises(UserError, match="differ in more than their seed"):
+            add_entries(tmp_path / "boards", runs, None, None, None, False)
+
+
+def test_runs_that_are_entered_twice_push_nobody_down(boards):
+    add_entries(boards, [boards.parent / "run2"], "again", None, None, False)
+    page = render(read_boards(boards)[0], boards)[boards / "README.md"]
+    assert "| unet | 2 (2) |" in page and page.count("the same runs as") == 1
 
 
 def test_the_commands_find_a_stale_page_and_a_loose_entry(cli, boards, tmp_path):

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError, explain
-from benchmark.leaderboard.entries import Entry, faults, make_entry
+from benchmark.leaderboard.entries import Entry, faults, make_entry, migrated
+from benchmark.scoring import format1
 from benchmark.scoring.results import COHORT_FILE, CohortRecord, Result, result_file
 from benchmark.workspace import slug
 
@@ -20,7 +21,21 @@ ENTRIES = "entries"
 class Board:
     folder: Path
     cohort: CohortRecord
-    entries: dict[Path, Entry]
+    old_hashes: format1.Hashes | None = None
+    """Given if its cohort file has format 1."""
+    entries: dict[Path, Entry] = field(default_factory=dict)
+    """The sound ones, with their scores by today's rule."""
+
+    def faults(self, entry: Entry, file: Path) -> Iterator[str]:
+        """Of an entry that is, or would be, in `file`."""
+        wrong = list(faults(entry, self.cohort, self.old_hashes))
+        yield from wrong
+        # A cohort file of format 1 has no hash of all the bytes, so its entries must agree.
+        contents = {COHORT_FILE: self.cohort.content}
+        contents |= {path.name: each.content for path, each in self.entries.items() if path != file}
+        others = [name for name, each in contents.items() if each not in (None, entry.content)]
+        if entry.content and others and not wrong:
+            yield f"One of its slides has other content than {others[0]} records."
 
 
 def read_boards(root: Path, only: Sequence[Path] = ()) -> tuple[list[Board], list[str]]:
@@ -34,7 +49,7 @@ def read_boards(root: Path, only: Sequence[Path] = ()) -> tuple[list[Board], lis
     boards, found = [], list[str]()
     for folder, own in files.items():
         try:
-            board = Board(folder, _read_cohort(folder), {})
+            board = _open_board(folder)
         except UserError as error:
             found.append(str(error))
             continue
@@ -57,7 +72,8 @@ def add_entries(
     for result in map(_test_result, dict.fromkeys(run.resolve() for run in runs)):
         groups[result.kind].append(result)
     planned: dict[Path, Entry] = {}
-    cohorts: dict[Path, CohortRecord] = {}
+    boards: dict[Path, Board] = {}
+    unchanged: set[Path] = set()
     for results in groups.values():
         try:
             entry = make_entry(results, name, link)
@@ -65,63 +81,80 @@ def add_entries(
             raise UserError(f"The entry is not valid: {explain(error)}.") from None
         cohort = results[0].cohort
         folder = root / slug(board or cohort.name)
-        cohorts.setdefault(
-            folder, _read_cohort(folder) if (folder / COHORT_FILE).exists() else cohort
-        )
-        if wrong := list(faults(entry, cohorts[folder])):
+        if folder not in boards:
+            boards[folder] = _board_to_join(folder, cohort)
+        joined = boards[folder]
+        if cohort.digest == joined.cohort.digest:  # The same patients, perhaps by other names.
+            entry.split_hash = joined.cohort.split_hash
+        origin = f"-from-{results[0].run.cohort.name}" if entry.trained_on else ""
+        stem = slug(entry.name + origin).lower() + ("-demo" if entry.notice else "")
+        file = folder / ENTRIES / f"{stem}.json"
+        if wrong := list(joined.faults(entry, file)):
             raise UserError(
                 f"{entry.name} cannot join {folder}. {' '.join(wrong)} --board NAME starts another."
             )
-        origin = f"-from-{results[0].run.cohort.name}" if entry.trained_on else ""
-        stem = slug(entry.name + origin).lower() + "-demo" * bool(entry.notice)
-        file = folder / ENTRIES / f"{stem}.json"
         if file in planned:
             one, other = (each.seeds[0].key for each in (planned[file], entry))
             raise UserError(
-                f"The runs {one} and {other} differ in more than their seed, and both would be "
-                f"{file}. Add each with its own --name."
+                f"The runs {one} and {other} differ in more than their seed (in recipe, code or "
+                f"slides), and both would be {file}. Add each with its own --name."
             )
-        if file.exists() and not replace and Entry.load(file) != entry:
-            raise UserError(
-                f"{file} holds another entry. Choose another --name, or pass --replace."
-            )
-        planned[file] = entry
-    for folder, cohort in cohorts.items():
+        if file.exists() and not replace:
+            if file not in joined.entries or not _is_same(joined.entries[file], entry):
+                raise UserError(
+                    f"{file} holds another entry. Choose another --name, or pass --replace."
+                )
+            unchanged.add(file)
+        planned[file] = joined.entries[file] = entry
+    for folder, joined in boards.items():
         if not (folder / COHORT_FILE).exists():
-            cohort.save(folder / COHORT_FILE)
-    for file, entry in planned.items():
-        entry.save(file)
+            joined.cohort.save(folder / COHORT_FILE)
+    for file in planned.keys() - unchanged:
+        planned[file].save(file)
     return list(planned)
 
 
-def _admit(board: Board, file: Path) -> Iterator[str]:
+def _board_to_join(folder: Path, cohort: CohortRecord) -> Board:
+    """The board with its sound entries, or a new one for `cohort`."""
+    if not (folder / COHORT_FILE).exists():
+        return Board(folder, cohort)
+    board = _open_board(folder)
+    for file in sorted(folder.glob(f"{ENTRIES}/[!.]*")):
+        _admit(board, file)
+    return board
+
+
+def _is_same(one: Entry, other: Entry) -> bool:
+    """Keys are left out, since those of format 1 are no longer written."""
+    first, second = (
+        each.model_dump(exclude={"seeds": {"__all__": {"key"}}}) for each in (one, other)
+    )
+    return first == second
+
+
+def _admit(board: Board, file: Path) -> list[str]:
+    """Put the entry on the board, unless it has faults, which are returned."""
     try:
         entry = Entry.load(file)
     except UserError as error:
-        yield str(error)
-        return
-    wrong = [f"{file} ({entry.name}): {fault}" for fault in faults(entry, board.cohort)]
-    yield from wrong
-    if not wrong:
-        board.entries[file] = entry
+        return [str(error)]
+    if not (wrong := list(board.faults(entry, file))):
+        board.entries[file] = migrated(entry, board.cohort)
+    return [f"{file} ({entry.name}): {fault}" for fault in wrong]
 
 
 def _board_of(file: Path, root: Path) -> Path:
     """For an entry that lies anywhere: the board with its cohort file, or else with its slides."""
     entry = Entry.load(file)
-    cohorts = {
-        each.parent: _read_cohort(each.parent) for each in sorted(root.glob(f"*/{COHORT_FILE}"))
-    }
-    exact = [folder for folder, cohort in cohorts.items() if cohort.digest == entry.cohort]
-    alike = [
-        folder for folder, cohort in cohorts.items() if cohort.slides.keys() & entry.seeds[0].counts
-    ]
+    boards = [_open_board(each.parent) for each in sorted(root.glob(f"*/{COHORT_FILE}"))]
+    exact = [b.folder for b in boards if entry.cohort in (b.cohort.digest, *(b.old_hashes or ()))]
+    alike = [b.folder for b in boards if b.cohort.slides.keys() & entry.seeds[0].counts]
     if not exact + alike:
         raise UserError(f"No board in {root} has the cohort of {file}.")
     return (exact + alike)[0]
 
 
-def _read_cohort(folder: Path) -> CohortRecord:
+def _open_board(folder: Path) -> Board:
     if not (file := folder / COHORT_FILE).is_file():
         raise UserError(f"{file} is missing. `check` writes it.")
     cohort = CohortRecord.load(file)
@@ -130,7 +163,7 @@ def _read_cohort(folder: Path) -> CohortRecord:
     )
     if split.hash != cohort.split_hash:
         raise UserError(f"{file} has been edited: its slides do not give its split's hash.")
-    return cohort
+    return Board(folder, cohort, format1.hashes(file))
 
 
 def _test_result(folder: Path) -> Result:

@@ -1,13 +1,14 @@
 """An entry: one model's counts on one cohort, with their provenance, and the checks on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from benchmark.errors import UserError
-from benchmark.scoring.metrics import mean_scores
+from benchmark.scoring import format1
+from benchmark.scoring.metrics import Counts, mean_scores
 from benchmark.scoring.names import METRICS, SCOPES, Metric, Scope
 from benchmark.scoring.results import CohortRecord, Result, Stored, WeightsRecord, demo_notice
 from benchmark.settings import ScaleName
@@ -32,17 +33,23 @@ class Seed(BaseModel):
 class Entry(Stored):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    format: int = 2
     name: str = Field(min_length=1, max_length=120)
     link: str | None = Field(None, pattern=r"^https?://[^\s<>\"]+$")
     notice: str | None
     scale: ScaleName
     cohort: str
     """The digest of its board's cohort file."""
+    content: str | None = None
+    """The digest of all the slides' bytes; None for a result of format 1."""
     split_hash: str
+    damage: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field(default_factory=dict)
+    """The share that each damaged slide has lost, which a cohort file of format 1 lacks."""
     trained_on: str | None
     """Given for external validation."""
     trained_on_drawn: bool
     model: str
+    revision: str | None = None
     settings: dict[str, Any]
     """Empty for the predictions of another program."""
     encoder: str | None
@@ -52,13 +59,19 @@ class Entry(Stored):
     scores: dict[Scope, dict[Metric, float]]
     seeds: list[Seed] = Field(min_length=1, max_length=100)
 
+    @property
+    def seeds_share_a_start(self) -> bool:
+        """In 0.1.0, which recorded no revision, every seed began with the same weights."""
+        return len(self.seeds) > 1 and bool(self.settings) and not self.revision
+
 
 def make_entry(results: Sequence[Result], name: str | None, link: str | None) -> Entry:
     """From the seeds of one model, recipe and cohort."""
     first, run = results[0], results[0].run
     seeds = [
         Seed(
-            **each.run.model_dump(include={"seed", "key", "hardware", "versions"}),
+            **each.run.model_dump(include={"seed", "hardware", "versions"}),
+            key=each.run.public_key,
             hours=each.run.seconds and round(each.run.seconds / 3600, DECIMALS),
             counts=each.counts,
         )
@@ -72,6 +85,9 @@ def make_entry(results: Sequence[Result], name: str | None, link: str | None) ->
         ),
         name=name or run.title,
         link=link,
+        revision=run.revision,
+        content=first.cohort.content,
+        damage=first.cohort.damage,
         notice=first.notice,
         cohort=first.cohort.digest,
         split_hash=first.cohort.split_hash,
@@ -82,31 +98,48 @@ def make_entry(results: Sequence[Result], name: str | None, link: str | None) ->
     )
 
 
-def recomputed(seeds: Sequence[Seed]) -> dict[Scope, dict[Metric, float]]:
+def recomputed(
+    seeds: Sequence[Seed], rule: Callable[[Counts], dict[Metric, float]] = mean_scores
+) -> dict[Scope, dict[Metric, float]]:
     scores: dict[Scope, dict[Metric, float]] = {}
     for scope in SCOPES:
         pooled = [
             np.sum([slide[scope] for slide in each.counts.values()], axis=0) for each in seeds
         ]
-        by_seed = [mean_scores(counts) for counts in pooled]
+        by_seed = [rule(counts) for counts in pooled]
         scores[scope] = {
             m: round(float(np.mean([each[m] for each in by_seed])), DECIMALS) for m in METRICS
         }
     return scores
 
 
-def faults(entry: Entry, cohort: CohortRecord) -> Iterator[str]:
-    """Every way in which the entry disagrees with itself or with the cohort file."""
-    if entry.split_hash != cohort.split_hash:
-        yield f"It has a foreign split: {entry.split_hash}, not the board's {cohort.split_hash}."
+def migrated(entry: Entry, cohort: CohortRecord) -> Entry:
+    """A sound entry as it would be written today."""
+    hashes = {"cohort": cohort.digest, "split_hash": cohort.split_hash}
+    return entry.model_copy(update={"format": 2, "scores": recomputed(entry.seeds), **hashes})
+
+
+def faults(entry: Entry, cohort: CohortRecord, old: format1.Hashes | None) -> Iterator[str]:
+    """Every way in which the entry disagrees with itself or with the cohort file.
+
+    `old` holds the cohort file's hashes as format 1 made them, for the entries of that format.
+    """
+    split, digest = old if old and entry.format == 1 else (cohort.split_hash, cohort.digest)
+    if entry.format == 1 and not old:
+        yield "It has format 1, and the board format 2. Make it again with `leaderboard add`."
         return
-    if entry.cohort != cohort.digest:
+    if entry.split_hash != split:
+        yield f"It has a foreign split: {entry.split_hash}, not the board's {split}."
+        return
+    if entry.cohort != digest:
         yield "It was scored on other slides, labels or patches than the board's cohort file has."
         return
     if bool(entry.notice) != bool(demo_notice(cohort.drawn or entry.trained_on_drawn, entry.scale)):
         yield "Its demo notice does not agree with its scale and cohort."
     if len({each.seed for each in entry.seeds}) < len(entry.seeds):
         yield "It lists a seed twice."
+    if len({each.key for each in entry.seeds}) < len(entry.seeds):
+        yield "It lists one run as two seeds."
     miscounted = [
         f"Seed {each.seed}: {fault}"
         for each in entry.seeds
@@ -114,7 +147,8 @@ def faults(entry: Entry, cohort: CohortRecord) -> Iterator[str]:
     ]
     yield from miscounted
     if not miscounted:
-        for scope, scores in recomputed(entry.seeds).items():
+        rule = format1.mean_scores if entry.format == 1 else mean_scores
+        for scope, scores in recomputed(entry.seeds, rule).items():
             for metric, score in scores.items():
                 stated = entry.scores.get(scope, {}).get(metric)
                 if stated is None or not abs(stated - score) <= 2 * 10**-DECIMALS:

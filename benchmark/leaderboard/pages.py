@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,20 +10,29 @@ import numpy as np
 
 from benchmark.leaderboard.boards import Board
 from benchmark.leaderboard.entries import Entry
-from benchmark.reporting.comparisons import patients_remark, shown, shown_ranks
+from benchmark.reporting.caveats import (
+    SHARED_START,
+    damage_remarks,
+    patients_remark,
+    unknown_patients,
+)
+from benchmark.reporting.comparisons import shown, shown_ranks
 from benchmark.reporting.document import Block, Document, Heading, Table, line
 from benchmark.reporting.formats.html import TEMPLATES
 from benchmark.reporting.formats.markdown import as_markdown
 from benchmark.reporting.published import published
 from benchmark.scoring.names import SCOPE_MEANINGS, SCOPES, Scope
+from benchmark.scoring.results import CohortRecord
 from benchmark.scoring.statistics import Interval, Sample, rank_intervals
 from benchmark.settings import departures
+from benchmark.storage import key
+from benchmark.text import counted
 
 TITLE = "GNCAF benchmark: leaderboards"
 INTRODUCTION = (
     "Entries are ranked by mF1 on all tissue, and only with those of the same cohort file and "
-    "scale. Scores are in percent, with 95% intervals over patients, and are recomputed from each "
-    "entry's counts."
+    "scale. Scores are in percent, with 95% intervals from resampling, and are recomputed from "
+    "each entry's counts."
 )
 NO_ENTRIES = "No result on real slides at paper scale has been entered."
 TCGA_WORDS = {True: "yes", False: "no", None: "unknown"}
@@ -35,6 +45,8 @@ class Standing(NamedTuple):
     ranks: tuple[int, int]
     mf1: dict[Scope, Interval]
     miou: Interval
+    repeats: str | None
+    """The name of another entry of the very same runs. They are ranked as one."""
 
     @property
     def hours(self) -> float | None:
@@ -44,11 +56,15 @@ class Standing(NamedTuple):
     @property
     def remarks(self) -> str:
         entry = self.entry
+        alike = any(a.counts == b.counts for a, b in combinations(entry.seeds, 2))
         remarks = [
             entry.trained_on and f"trained on {entry.trained_on}",
             departures(entry.settings, entry.scale)
             if entry.settings
             else "another program's predictions",
+            SHARED_START if entry.seeds_share_a_start else None,
+            "seeds with identical counts" if alike else None,
+            self.repeats and f"the same runs as {self.repeats}",
         ]
         return "; ".join(filter(None, remarks))
 
@@ -92,35 +108,52 @@ def _rankings(board: Board) -> list[Ranking]:
         groups[entry.scale, entry.notice or ""][file] = entry
     cohort, rankings = board.cohort, []
     for (scale, notice), entries in sorted(groups.items(), reverse=True):
-        samples = [
-            {s: Sample.by_patient([seed.counts for seed in entry.seeds], cohort, s) for s in SCOPES}
-            for entry in entries.values()
-        ]
-        scores = [entry.scores["tissue"]["mF1"] for entry in entries.values()]
-        ranks = rank_intervals([each["tissue"] for each in samples])
-        standings = [
-            Standing(
-                entry,
-                "/".join(file.parts[-3:]),
-                1 + sum(other > score for other in scores),
-                spread,
-                {scope: sample[scope].interval() for scope in SCOPES},
-                sample["tissue"].interval("mIoU"),
-            )
-            for (file, entry), sample, score, spread in zip(
-                entries.items(), samples, scores, ranks, strict=True
-            )
-        ]
+        standings = _standings(entries, cohort)
+        damage = cohort.damage | {n: s for e in entries.values() for n, s in e.damage.items()}
+        caveats = [unknown_patients(cohort), *damage_remarks(cohort, damage)]
         caption = (
-            f"{len(cohort.part('test'))} test slides of "
-            f"{patients_remark(samples[0]['tissue'].patients)}. Split {cohort.split_hash}; "
-            f"cohort file {cohort.digest}. Annotated means {SCOPE_MEANINGS['annotated']}."
+            f"{counted(len(cohort.part('test')), 'test slide')}; intervals over "
+            f"{patients_remark(cohort, 'test')}. "
+            + "".join(f"{each[0].upper()}{each[1:]}. " for each in caveats if each)
+            + f"Split {cohort.split_hash}; cohort file {cohort.digest}. "
+            f"Annotated means {SCOPE_MEANINGS['annotated']}."
         )
         title = f"{cohort.title} ({board.folder.name}), {scale} scale"
         rankings.append(
             Ranking(title, notice or None, caption, sorted(standings, key=lambda s: s.rank))
         )
     return rankings
+
+
+def _standings(entries: dict[Path, Entry], cohort: CohortRecord) -> list[Standing]:
+    runs = {
+        file: key([(seed.seed, seed.hours, seed.counts) for seed in entry.seeds], entry.model)
+        for file, entry in entries.items()
+    }
+    distinct = {runs[file]: entry for file, entry in reversed(entries.items())}
+    samples = {
+        name: {
+            s: Sample.by_patient([seed.counts for seed in entry.seeds], cohort, s) for s in SCOPES
+        }
+        for name, entry in distinct.items()
+    }
+    ranks = dict(zip(samples, rank_intervals([s["tissue"] for s in samples.values()]), strict=True))
+    scores = [entry.scores["tissue"]["mF1"] for entry in distinct.values()]
+    standings = []
+    for file, entry in entries.items():
+        first, sample = distinct[runs[file]], samples[runs[file]]
+        standings.append(
+            Standing(
+                entry,
+                "/".join(file.parts[-3:]),
+                1 + sum(other > entry.scores["tissue"]["mF1"] for other in scores),
+                ranks[runs[file]],
+                {scope: sample[scope].interval() for scope in SCOPES},
+                sample["tissue"].interval("mIoU"),
+                None if first is entry else first.name,
+            )
+        )
+    return standings
 
 
 def _table(ranking: Ranking) -> Table:

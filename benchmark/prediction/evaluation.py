@@ -4,18 +4,27 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmark.console import meter
+from benchmark.console import meter, say
 from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort, survey_cohort
-from benchmark.datasets.naming import folded
+from benchmark.datasets.naming import patient_key
 from benchmark.datasets.request import load_sound_cohorts, require_sound
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
 from benchmark.labels.legend import spelling
+from benchmark.scoring import format1
 from benchmark.scoring.cohorts import describe_cohort
-from benchmark.scoring.results import Result, RunRecord, result_file
+from benchmark.scoring.results import (
+    RECORD_FILE,
+    WEIGHTS_FILE,
+    Result,
+    RunRecord,
+    has_result,
+    read_result,
+)
+from benchmark.scoring.seen import SEEN_FILE, SeenPatients
 from benchmark.scoring.tally import save_result
-from benchmark.storage import key, lock
+from benchmark.storage import key, lock, sha256
 from benchmark.text import some
 from benchmark.training.device import choose_devices
 from benchmark.training.trained import TrainedRun, load_record
@@ -40,26 +49,42 @@ def evaluate(
     device: str | None,
     plugins: Sequence[Path],
 ) -> list[tuple[Path, Result]]:
-    records = {run.resolve(): load_record(run) for run in runs}
-    for run, record in records.items():
-        _check(run, record, cohort)
-    scored, tested_on, slides = [], describe_cohort(cohort), cohort.part("test")
+    """A run that is given twice, or beside a copy of itself, counts once."""
+    records = {run.resolve(): _checked_record(run, cohort) for run in runs}
+    scored, tested_on, slides = {}, describe_cohort(cohort), cohort.part("test")
+    surveys = [slide.survey.key for slide in slides]
     for run, record in records.items():
         folder = workspace.scoring(
-            cohort.card.name, record.model, record.seed, key(record.key, cohort.key)
+            cohort.card.name,
+            record.model,
+            record.seed,
+            key(record.model_dump(), tested_on.model_dump(), surveys),
         )
         with lock(folder), meter() as progress:
-            if not result_file(folder, "test").exists():
+            if not has_result(folder, "test"):
                 trained = TrainedRun(
                     run, choose_devices(device, record.scale == "demo")[0], plugins
                 )
                 predictions = trained.predict(slides, partial(progress.show, record.title, total=1))
                 save_result(folder, record, "test", slides, predictions, tested_on)
-        scored.append((folder, Result.load(result_file(folder, "test"))))
-    return scored
+        scored[folder] = read_result(folder, "test")
+    return list(scored.items())
 
 
-def _check(run: Path, record: RunRecord, cohort: Cohort) -> None:
+def _checked_record(run: Path, cohort: Cohort) -> RunRecord:
+    """The run's record as its result will hold it, if the run can be scored on the cohort."""
+    record = load_record(run)
+    _check_patches(run, record, cohort)
+    _check_unseen(run, record, cohort)
+    weights = sha256(run / WEIGHTS_FILE)
+    if record.weights_sha256 not in (None, weights):
+        raise UserError(
+            f"{run / WEIGHTS_FILE} is not the file that this run wrote. Restore it, or train again."
+        )
+    return record.model_copy(update={"key": record.public_key, "weights_sha256": weights})
+
+
+def _check_patches(run: Path, record: RunRecord, cohort: Cohort) -> None:
     own, card = record.cohort, cohort.card
     if list(map(spelling, own.classes)) != list(map(spelling, card.classes)):
         raise UserError(
@@ -71,19 +96,47 @@ def _check(run: Path, record: RunRecord, cohort: Cohort) -> None:
             f"{run} was trained on other patches than {card.file} has. "
             f"Set mpp = {own.mpp} and patch_size = {own.patch_size} in a card of your own."
         )
-    seen = own.part("train") | own.part("validation")
-    names = {folded(name) for slide, each in seen.items() for name in (slide, each.patient)}
+    if not any(slide.survey.patches for slide in cohort.part("test")):
+        raise UserError(f"No tissue was found in the slides of {card.name}.")
+
+
+def _check_unseen(run: Path, record: RunRecord, cohort: Cohort) -> None:
+    seen = record.cohort.part("train") | record.cohort.part("validation")
     files = {each.fingerprint for each in seen.values() if each.patches}
+    names = {
+        slide.entry.id: {patient_key(slide.entry.id), patient_key(slide.entry.patient)}
+        for slide in cohort.part("test")
+    }
+    shown = {patient_key(name) for slide, each in seen.items() for name in (slide, each.patient)}
+    met = shown | _unnamed_patients(run, record, set().union(*names.values()))
     if known := dict.fromkeys(
         slide.entry.patient
         for slide in cohort.part("test")
-        if slide.survey.fingerprint in files
-        or {folded(slide.entry.id), folded(slide.entry.patient)} & names
+        if slide.survey.fingerprint in files or names[slide.entry.id] & met
     ):
         raise UserError(
-            f"{run} was trained or validated on patients of {card.name}: {some(known)}. Exclude "
-            "them, or score only the test part with --test-only. "
+            f"{run} was trained or validated on patients of {cohort.card.name}: {some(known)}. "
+            "Exclude them, or score only the test part with --test-only. "
             "If other people merely share these names, rename them."
         )
-    if not any(slide.survey.patches for slide in cohort.part("test")):
-        raise UserError(f"No tissue was found in the slides of {card.name}.")
+
+
+def _unnamed_patients(run: Path, record: RunRecord, names: set[str]) -> set[str]:
+    """Those of `names` whom the run saw, though its record need not name them."""
+    if (plain := format1.seen_patients(run / RECORD_FILE)) is not None:
+        return names & set(map(patient_key, plain))
+    slides = record.cohort.slides
+    if not (file := run / SEEN_FILE).exists():
+        if not any(s.has_patient and s.patient in slides for s in slides.values()):
+            return set()  # No patient is named after a slide, so no name was dropped.
+        raise UserError(
+            f"{file} is missing, so the patients that the run saw cannot be recognised. Copy it "
+            "with the run. If its owner withholds it, and you know that the cohorts share no "
+            "patient, write {} in that file."
+        )
+    patients = SeenPatients.load(file)
+    if patients.cohort is None:
+        say(f"Note: {file} lists nobody, so only slides and their names are compared.", "yellow")
+    elif patients.cohort != record.cohort.digest:
+        raise UserError(f"{file} belongs to a run on another cohort. Copy the run's own.")
+    return patients.among(names)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
-from benchmark.reporting.comparisons import Analysis, patients_remark, shown, shown_p
+from benchmark.reporting.caveats import patients_remark, resampled
+from benchmark.reporting.comparisons import Analysis, shown, shown_p
 from benchmark.reporting.document import Table, line
 from benchmark.reporting.outcome import Column, RowOutcome
 from benchmark.reporting.published import obstacles
@@ -83,6 +84,9 @@ class Judgement:
     findings: list[Finding] = field(default_factory=list)
     missing: int = 0
     """How many of the claim's contrasts were not run."""
+    resampled: str = "patients"
+    sample: str = ""
+    """How many were resampled, in words."""
 
     @property
     def verdict(self) -> Verdict:
@@ -95,8 +99,10 @@ class Judgement:
         if not self.findings:
             return self.verdict
         untested = any(math.isnan(finding.p) for finding in self.findings)
-        reasons = [f"one {'patient' if self.patients < 2 else 'seed'}"] * untested
-        reasons += ["partly run"] * bool(self.missing)
+        lone = "patient" if self.resampled == "patients" else "slide"
+        reasons = [f"one {lone if self.patients < 2 else 'seed'}"] if untested else []
+        if self.missing:
+            reasons.append("partly run")
         where = "" if self.is_comparable else " on this cohort"
         return self.verdict + where + (f" ({', '.join(reasons)})" if reasons else "")
 
@@ -117,8 +123,9 @@ def judge(analyses: Sequence[Analysis]) -> dict[Scope, list[Judgement]]:
 
 def verdict_tables(judged: dict[Scope, list[Judgement]]) -> list[Table]:
     both = list(zip(*judged.values(), strict=True))
-    cohorts = {each.cohort: each.patients for each, _ in both if each.findings}
-    patients = " ".join(f"{name}: {patients_remark(count)}." for name, count in cohorts.items())
+    samples = {each.cohort: each.sample for each, _ in both if each.findings}
+    patients = " ".join(f"{name}: {sample}." for name, sample in samples.items())
+    units = " or ".join(dict.fromkeys(each.resampled for each, _ in both if each.findings))
     verdicts = Table(
         "verdicts",
         "Verdicts",
@@ -128,7 +135,7 @@ def verdict_tables(judged: dict[Scope, list[Judgement]]) -> list[Table]:
         caption=(
             "A claim is supported if all its comparisons are, and contradicted if any is, at a "
             f"level of {LEVEL} after Holm's correction within a scope. Variation over both "
-            "patients and seeds is counted, so one seed settles nothing. "
+            f"{units or 'cases'} and seeds is counted, so one seed settles nothing. "
             "“On this cohort” marks runs that are not comparable with the paper's."
         ),
         is_text=True,
@@ -151,7 +158,7 @@ def verdict_tables(judged: dict[Scope, list[Judgement]]) -> list[Table]:
         ],
         corner="Comparison",
         caption=(
-            "Each 95% interval counts patients and, if there are several, seeds. "
+            f"Each 95% interval counts {units} and, if there are several, seeds. "
             "Only p is corrected. "
             f"{patients}"
         ),
@@ -196,7 +203,13 @@ def _judge_cohort(claim: Claim, places: list[tuple[Analysis, Column]], scope: Sc
             comparable &= not any(obstacles(analysis.outcome, column, row) for row in pair)
             patients = samples[0].patients
     missing = len(contrasts) - len(findings)
-    return Judgement(claim.text, scope, places[0][1].title, comparable, patients, findings, missing)
+    outcome, column = places[0][0].outcome, places[0][1]
+    cohort = outcome.cohort(column)
+    return Judgement(
+        *(claim.text, scope, column.title, comparable, patients, findings, missing),
+        resampled=resampled([cohort], outcome.part),
+        sample=patients_remark(cohort, outcome.part),
+    )
 
 
 def _rows_for(

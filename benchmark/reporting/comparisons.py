@@ -4,12 +4,12 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
+from benchmark.reporting.caveats import patients_remark
 from benchmark.reporting.document import Table, line
 from benchmark.reporting.methods import scope_caption
 from benchmark.reporting.outcome import Column, Outcome, RowOutcome
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.statistics import (
-    FEW_PATIENTS,
     PERMUTATIONS,
     RESAMPLES,
     Interval,
@@ -20,7 +20,6 @@ from benchmark.scoring.statistics import (
     rank_intervals,
 )
 from benchmark.settings import changed_settings
-from benchmark.text import counted
 
 
 class Pair(NamedTuple):
@@ -102,7 +101,7 @@ class Analysis:
             ],
             caption=(
                 f"{scope_caption(self.outcome, None, column)} 95% intervals from {RESAMPLES:,} "
-                f"resamples of {patients_remark(samples[0].patients)}. "
+                f"resamples of {patients_remark(self.outcome.cohort(column), self.outcome.part)}. "
                 "Rank and the standard deviation over seeds are of mF1."
             ),
         )
@@ -129,7 +128,7 @@ class Analysis:
                 f"{scope_caption(self.outcome, None)} Each row is set against its backbone, else "
                 "its model's default form, else the first row. Intervals (95%) and p-values "
                 f"({PERMUTATIONS:,} permutations, with Holm's correction within a scope) count "
-                "variation over patients, not seeds."
+                f"variation over {self.outcome.resampled}, not seeds."
             ),
         )
 
@@ -153,8 +152,3 @@ def shown_p(p: float) -> str:
 
 def shown_ranks(low: int, high: int) -> str:
     return str(low) if low == high else f"{low} to {high}"
-
-
-def patients_remark(patients: int) -> str:
-    few = ", too few for an interval or a test to mean much" * (patients < FEW_PATIENTS)
-    return counted(patients, "patient") + few

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from benchmark.reporting.caveats import SHARED_START, damage_remarks, unknown_patients
 from benchmark.reporting.outcome import Column, Outcome
 from benchmark.scoring.names import SCOPE_MEANINGS, Scope
 from benchmark.scoring.results import CohortRecord, RunRecord
@@ -35,18 +36,32 @@ def scope_caption(outcome: Outcome, scope: Scope | None, only: Column | None = N
 
 def notes(outcome: Outcome) -> list[str]:
     """What a reader must know to judge the figures."""
-    lines = ["Scores are in percent. The mean over classes includes background."]
+    lines = ["Scores are in percent. The mean is over the labelled classes, background included."]
     for cohort in map(outcome.cohort, outcome.scored_columns):
         lines.append(f"{cohort.title}: {len(cohort.slides)} slides; split {cohort.split_hash}.")
+        caveats = [unknown_patients(cohort), *damage_remarks(cohort, cohort.damage)]
+        lines += [f"{cohort.title}: {caveat}." for caveat in caveats if caveat]
+    trained_on = {
+        run.result.run.cohort.digest: run.result.run.cohort
+        for _, run in outcome.runs
+        if run.result and run.result.tested_on
+    }
+    for cohort in trained_on.values():
+        caveats = [*damage_remarks(cohort, cohort.damage)]
+        if not all(slide.has_patient for slide in cohort.slides.values()):
+            caveats.append("patients are unknown, so some may be among those tested")
+        lines += [f"{cohort.title}, used for training: {caveat}." for caveat in caveats]
     remarks: dict[str, dict[str, None]] = {}
     for row, record in outcome.records:
         changed = departures(record.settings, record.scale)
+        is_first_release = not (record.is_external or record.revision)
         for remark in (
             record.encoder and f"Encoder {record.encoder}",
             TCGA_REMARKS[record.saw_tcga],
             changed and f"Not the default recipe ({changed})",
             record.is_external and "Predictions of another program, whose training is unchecked",
             record.still_improving and "Still improving at the last step",
+            is_first_release and len(outcome.seeds) > 1 and SHARED_START.capitalize(),
         ):
             if remark:
                 remarks.setdefault(remark, {})[row.label] = None
@@ -69,8 +84,8 @@ def methods(outcomes: Sequence[Outcome]) -> list[str]:
         paragraphs += [_training(records), *_context(records)]
     paragraphs.append(
         "Each score comes from one confusion matrix, pooled over the held-out slides and averaged "
-        "over the classes, background included, and then over seeds. Labelled foreground outside "
-        "the tissue patches counts as missed."
+        "over the classes that their labels hold, background included, and then over seeds. "
+        "Labelled foreground outside the tissue patches counts as missed."
     )
     return paragraphs
 
@@ -112,10 +127,15 @@ def _cohort_sentence(cohort: CohortRecord) -> str:
     sizes = ", ".join(
         f"{parts[part]} {part}" for part in ("train", "validation", "test") if parts[part]
     )
+    if unknown := unknown_patients(cohort):
+        slides = f"slides ({sizes}; {unknown})"
+    else:
+        places = {(slide.patient.casefold(), slide.part) for slide in cohort.slides.values()}
+        shared = "no patient is" if len(places) == patients else "some patients are"
+        slides = f"slides of {counted(patients, 'patient')} ({sizes}; {shared} in two parts)"
     return (
-        f"{cohort.title} has {len(cohort.slides)} {'drawn ' * cohort.drawn}slides of {patients} "
-        f"patients ({sizes}; no patient is in two parts), whose tissue was cut into patches of "
-        f"{cohort.patch_size} px at {cohort.mpp:g} µm/px."
+        f"{cohort.title} has {len(cohort.slides)} {'drawn ' if cohort.drawn else ''}{slides}, "
+        f"whose tissue was cut into patches of {cohort.patch_size} px at {cohort.mpp:g} µm/px."
     )
 
 

@@ -8,16 +8,18 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from benchmark.errors import UserError
+from benchmark.reporting.caveats import resampled
 from benchmark.scoring.metrics import mean_scores
 from benchmark.scoring.names import METRICS, Metric, Scope
 from benchmark.scoring.results import (
     FAILURE_FILE,
     CohortRecord,
+    DamagedError,
     HeldOut,
     Result,
     RunRecord,
     Stored,
-    result_file,
+    read_result,
 )
 from benchmark.settings import ScaleName
 from benchmark.workspace import Workspace
@@ -53,10 +55,12 @@ class RowOutcome(BaseModel):
 
     def gather(self, part: HeldOut) -> None:
         for run in self.runs:
-            if (file := result_file(run.folder, part)).exists():
-                run.result = Result.load(file)
-            else:
+            try:
+                run.result = read_result(run.folder, part)
+            except FileNotFoundError:
                 run.failure = read_failure(run.folder)
+            except DamagedError as error:
+                run.failure = read_failure(run.folder) or f"{error} `run` scores it again."
 
     def results(self, dataset: str) -> list[Result]:
         """One for each seed, or none if any is missing: the others would be a biased mean."""
@@ -113,6 +117,11 @@ class Outcome(Stored):
     def scored_columns(self) -> list[Column]:
         return [each for each in self.columns if any(row.results(each.name) for row in self.rows)]
 
+    @property
+    def resampled(self) -> str:
+        """What the intervals are over, for a caption."""
+        return resampled([self.cohort(each) for each in self.scored_columns], self.part)
+
     def cohort(self, column: Column) -> CohortRecord:
         """Of one of the `scored_columns`."""
         return next(result.cohort for row in self.rows for result in row.results(column.name))
@@ -132,7 +141,10 @@ class Outcome(Stored):
 
 
 def load_outcome(name: str, workspace: Workspace) -> Outcome:
-    outcome = Outcome.load(workspace.report(name) / OUTCOME_FILE)
+    try:
+        outcome = Outcome.load(workspace.report(name) / OUTCOME_FILE)
+    except DamagedError as error:
+        raise UserError(f"{error} Repeat the `run` command, which keeps finished runs.") from None
     for _, run in outcome.runs:
         run.folder = workspace.root / run.folder
     for row in outcome.rows:
@@ -175,8 +187,13 @@ def outcome_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) ->
         run = result.run
         label = f"{run.title}, trained on {run.cohort.title}" if result.tested_on else run.title
         if label in {row.label for row in rows.values()}:  # Another recipe, or other code.
-            label += f" (run {run.key[:6]})"
+            label += f" (run {run.public_key[:6]})"
         row = rows.setdefault(result.kind, RowOutcome(id=run.model, label=label, model=run.model))
+        if twin := next((each for each in row.runs if each.seed == run.seed), None):
+            raise UserError(
+                f"{twin.folder} and {folder} are both seed {run.seed} of {row.label}, and would "
+                "count as two seeds. Give only one of their runs."
+            )
         row.runs.append(
             RunOutcome(dataset=cohort.name, seed=run.seed, folder=folder, result=result)
         )

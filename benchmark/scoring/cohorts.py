@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmark.datasets.cohort import Cohort
-from benchmark.datasets.naming import folded as patient_key
-from benchmark.datasets.splits import Part
+from benchmark.datasets.naming import patient_key
+from benchmark.datasets.splits import Placement
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.errors import UserError
 from benchmark.scoring.results import CohortRecord, SlideRecord
@@ -14,13 +14,14 @@ from benchmark.storage import key, lock
 
 
 def describe_cohort(cohort: Cohort) -> CohortRecord:
+    split = cohort.split.anonymous()
     return CohortRecord(
         **cohort.card.model_dump(include={"name", "title", "classes", "mpp", "patch_size"}),
         stands_for=cohort.card.stands_for,
         drawn=cohort.drawn,
-        split_hash=cohort.split.hash,
+        split_hash=split.hash,
         slides={
-            slide.entry.id: _describe_slide(slide, cohort.split.slides[slide.entry.id].part)
+            slide.entry.id: _describe_slide(slide, split.slides[slide.entry.id])
             for slide in cohort.slides
         },
     )
@@ -42,13 +43,16 @@ def save_seen_patients(cohort: Cohort, run_folder: Path, cache: Path) -> None:
     patients.save(run_folder / SEEN_FILE)
 
 
-def _describe_slide(slide: SurveyedSlide, part: Part) -> SlideRecord:
+def _describe_slide(slide: SurveyedSlide, placed: Placement) -> SlideRecord:
     survey = slide.survey
     background, *foreground = map(sum, zip(survey.pixels, survey.missed, strict=True))
     return SlideRecord(
-        patient=slide.entry.patient,
-        part=part,
+        patient=placed.patient,
+        has_patient=slide.entry.has_patient,
+        part=placed.part,
         fingerprint=survey.fingerprint,
+        content=survey.content,
+        damaged_share=survey.damaged_share,
         labels=survey.labels_digest,
         grid=survey.grid_digest,
         patches=survey.patches,

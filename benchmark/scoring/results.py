@@ -1,17 +1,26 @@
 """The files of a run: how it was trained, and its counts on held-out slides."""
 
-from functools import cached_property
+import re
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import (
+    BaseModel,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from benchmark.errors import UserError, explain
 from benchmark.scoring.metrics import Counts
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.settings import ScaleName
 from benchmark.storage import key, publish_text
+from benchmark.text import some
 
 HeldOut = Literal["validation", "test"]
 Matrix = list[list[int]]
@@ -26,8 +35,20 @@ DRAWN_NOTICE = (
 SMALL_NOTICE = "DEMO SCALE: small models on a short schedule. Not comparable with the paper."
 
 
+class DamagedError(UserError):
+    """A stored file is not what was written there, so making it again loses nothing."""
+
+
 class Stored(BaseModel):
-    format: Literal[1] = 1
+    format: int = 1
+    """A subclass's default is the format that it writes, and the latest that it reads."""
+
+    @field_validator("format")
+    @classmethod
+    def _is_known(cls, number: int) -> int:
+        if not 1 <= number <= cls.model_fields["format"].default:
+            raise ValueError(f"there is no format {number}")
+        return number
 
     def save(self, path: Path) -> None:
         publish_text(path, self.model_dump_json() + "\n")
@@ -39,9 +60,14 @@ class Stored(BaseModel):
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
-            raise UserError(
-                f"{path} is damaged, or is from a later release: {explain(error)}."
-            ) from None
+            for found in error.errors():
+                stated = found["input"]
+                if found["loc"] == ("format",) and isinstance(stated, int) and stated > 1:
+                    raise UserError(
+                        f"{path} has format {stated}, from a later release. "
+                        "Upgrade gncaf-bench to read it."
+                    ) from None
+            raise DamagedError(f"{path} is damaged: {explain(error)}.") from None
 
 
 class WeightsRecord(BaseModel):
@@ -59,8 +85,16 @@ class Checkpoint(BaseModel):
 
 class SlideRecord(BaseModel):
     patient: str
+    """As `Split.anonymous` gives it."""
+    has_patient: bool = False
+    """False if the patient is unknown, so that the slide stands alone."""
     part: Literal["train", "validation", "test"]
     fingerprint: str
+    """A hash of samples of the slide's bytes."""
+    content: str | None = None
+    """A hash of all of them; None in format 1."""
+    damaged_share: float = Field(0, ge=0, le=1)
+    """Of its tissue, lost to corrupt tiles. Format 1 did not record it."""
     labels: str | None
     """A digest of the label file."""
     grid: str
@@ -73,6 +107,7 @@ class SlideRecord(BaseModel):
 class CohortRecord(Stored):
     """All that makes scores comparable. Saved alone, it is a leaderboard's cohort file."""
 
+    format: int = 2
     name: str
     title: str
     stands_for: str
@@ -82,10 +117,54 @@ class CohortRecord(Stored):
     patch_size: int
     split_hash: str
     slides: dict[str, SlideRecord]
+    _had_names: bool = PrivateAttr(False)
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        """Format 1 named patients, and gave a slide without one its own name."""
+        if self.format == 1:
+            # Imported here, since it brings in the slide readers.
+            from benchmark.datasets.splits import Placement, Split
+
+            slides = self.slides.items()
+            split = Split({name: Placement(s.patient, s.part) for name, s in slides}).anonymous()
+            known = any(slide.patient != name for name, slide in slides)
+            for name, slide in slides:
+                slide.patient, slide.has_patient = split.slides[name].patient, known
+            self._had_names = split.hash != self.split_hash
+            self.format, self.split_hash = 2, split.hash
+        return self
+
+    @property
+    def had_names(self) -> bool:
+        """Whether patients' names were dropped as it was loaded."""
+        return self._had_names
 
     @cached_property
     def digest(self) -> str:
-        return key(self.model_dump(exclude={"format", "name", "title", "stands_for"}))
+        """Of what every format records. Patients count by the slides that they share."""
+        facts = {"part", "fingerprint", "labels", "grid", "patches", "truth"}
+        first: dict[str, str] = {}
+        slides = [
+            (
+                name,
+                first.setdefault(slide.patient.casefold(), name),
+                slide.model_dump(include=facts),
+            )
+            for name, slide in sorted(self.slides.items())
+        ]
+        return key(self.model_dump(include={"drawn", "classes", "mpp", "patch_size"}), slides)
+
+    @cached_property
+    def content(self) -> str | None:
+        """A digest of all the slides' bytes; None if they were not recorded."""
+        contents = {name: slide.content for name, slide in self.slides.items()}
+        return key(contents) if all(contents.values()) else None
+
+    @property
+    def damage(self) -> dict[str, float]:
+        """The share that each damaged slide has lost."""
+        return {name: s.damaged_share for name, s in self.slides.items() if s.damaged_share}
 
     def part(self, part: str) -> dict[str, SlideRecord]:
         return {name: slide for name, slide in self.slides.items() if slide.part == part}
@@ -100,6 +179,7 @@ class PluginRecord(BaseModel):
 class RunRecord(Stored):
     """Predictions that another program made have only the fields without a default."""
 
+    format: int = 2
     notice: str | None
     key: str
     model: str
@@ -126,6 +206,18 @@ class RunRecord(Stored):
     versions: dict[str, str] = {}
     hardware: dict[str, str] = {}
 
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        self.format = 2
+        return self
+
+    @property
+    def public_key(self) -> str:
+        """The key, unless it was hashed from patients' names, as in format 1."""
+        if not self.cohort.had_names:
+            return self.key
+        return key(self.model_dump(mode="json", exclude={"key"}))
+
     @property
     def is_external(self) -> bool:
         """Whether another program made the predictions."""
@@ -133,6 +225,7 @@ class RunRecord(Stored):
 
 
 class Result(Stored):
+    format: int = 2
     run: RunRecord
     part: HeldOut
     tested_on: CohortRecord | None = None
@@ -142,6 +235,11 @@ class Result(Stored):
     objects: dict[str, Matrix]
     """By slide, as `match_objects` gives them."""
 
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        self.format = 2
+        return self
+
     @property
     def cohort(self) -> CohortRecord:
         return self.tested_on or self.run.cohort
@@ -149,9 +247,11 @@ class Result(Stored):
     @property
     def kind(self) -> str:
         """The same for results that differ only in their seed."""
-        same = {"model", "scale", "settings", "encoder", "weights", "plugin", "revision"}
-        same |= {"saw_tcga"}
-        return key(self.run.model_dump(include=same), self.run.cohort.digest, self.cohort.digest)
+        recipe = {"model", "scale", "settings", "encoder", "weights", "saw_tcga"}
+        return key(
+            self.run.model_dump(include=recipe | {"plugin", "revision"}),
+            [(each.digest, each.content) for each in (self.run.cohort, self.cohort)],
+        )
 
     @property
     def notice(self) -> str | None:
@@ -172,6 +272,45 @@ def examples_file(run_folder: Path, part: HeldOut) -> Path:
 
 def result_file(run_folder: Path, part: HeldOut) -> Path:
     return run_folder / f"result-{part}.json"
+
+
+def read_result(run_folder: Path, part: HeldOut) -> Result:
+    """The folder's result, if it is whole, adds up and belongs there."""
+    result = Result.load(file := result_file(run_folder, part))
+    named = re.fullmatch(r"seed\d+-([0-9a-f]{20})", run_folder.name)
+    if result.part != part:
+        raise DamagedError(f"{file} holds the {result.part} slides' result.")
+    if named and not result.tested_on and named[1] != result.run.key:
+        raise DamagedError(f"{file} is the result of another run, {result.run.key}.")
+    slides = result.cohort.part(part)
+    totals = {
+        name: {scope: [sum(row) for row in matrix] for scope, matrix in counts.items()}
+        for name, counts in result.counts.items()
+    }
+    wrong = {name for name, slide in slides.items() if totals.get(name) != slide.truth}
+    if wrong := wrong | (totals.keys() - slides.keys()):
+        raise DamagedError(
+            f"{file} has counts that do not add up to the labelled pixels of {some(sorted(wrong))}."
+        )
+    return result
+
+
+def has_result(run_folder: Path, part: HeldOut) -> bool:
+    """Whether `read_result` finds one. A file is read again only once it has changed."""
+    try:
+        status = result_file(run_folder, part).stat()
+    except FileNotFoundError:
+        return False
+    return _is_sound(run_folder, part, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@lru_cache(4096)
+def _is_sound(run_folder: Path, part: HeldOut, *_version: int) -> bool:
+    try:
+        read_result(run_folder, part)
+    except DamagedError:
+        return False
+    return True
 
 
 def demo_notice(drawn: bool, scale: ScaleName) -> str | None:

@@ -19,13 +19,14 @@ class SeenPatients(Stored):
     cohort: str | None = None
     """The digest of the run's cohort; None if the run's owner has withheld the digests."""
     salt: str = ""
-    digests: list[str] = []
+    digests: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, patients: Iterable[str], cohort: str) -> Self:
         salt = secrets.token_hex(16)
+        digests = _digests(patients, salt).values()
         # Sorted, so that their order does not tie them to slides.
-        return cls(cohort=cohort, salt=salt, digests=sorted(_digests(patients, salt).values()))
+        return cls(cohort=cohort, salt=salt, digests=tuple(sorted(digests)))
 
     def among(self, patients: Iterable[str]) -> set[str]:
         if not (known := set(self.digests)):

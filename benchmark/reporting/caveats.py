@@ -1,0 +1,57 @@
+"""What reports and boards alike must say of a cohort: unknown patients, and damaged slides."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from benchmark.scoring.results import CohortRecord
+from benchmark.scoring.statistics import FEW_PATIENTS
+from benchmark.text import counted, some
+
+SHARED_START = "trained by 0.1.0, whose seeds shared their initial weights"
+
+
+def unknown_patients(cohort: CohortRecord) -> str | None:
+    if not (unknown := sum(not slide.has_patient for slide in cohort.slides.values())):
+        return None
+    steps = "the split and the resampling are"
+    if len(cohort.part("test")) == len(cohort.slides):
+        steps = "the resampling is"
+    if unknown == len(cohort.slides):
+        return f"patients are unknown, so {steps} by slide"
+    return f"patients are unknown for {counted(unknown, 'slide')}, for which {steps} by slide"
+
+
+def resampled(cohorts: Sequence[CohortRecord], part: str) -> str:
+    """What intervals and tests take as independent."""
+    known = {slide.has_patient for cohort in cohorts for slide in cohort.part(part).values()}
+    if len(known) > 1:
+        return "patients (slides, where those are unknown)"
+    return "patients" if all(known) else "slides"
+
+
+def patients_remark(cohort: CohortRecord, part: str) -> str:
+    """How many are resampled, and whether that is too few."""
+    slides = cohort.part(part).values()
+    patients = len({slide.patient.casefold() for slide in slides if slide.has_patient})
+    alone = sum(not slide.has_patient for slide in slides)
+    numbers = [
+        patients and counted(patients, "patient"),
+        alone and f"{counted(alone, 'slide')} of unknown patients",
+    ]
+    remark = " and ".join(number for number in numbers if number)
+    if patients + alone < FEW_PATIENTS:
+        return f"{remark}, too few for an interval or a test to mean much"
+    return remark
+
+
+def damage_remarks(cohort: CohortRecord, damage: Mapping[str, float]) -> Iterator[str]:
+    """`damage` gives the share that each damaged slide has lost."""
+    if worst := sorted(damage.keys() & cohort.slides.keys(), key=lambda s: (-damage[s], s)):
+        shares = (f"{s} ({cohort.slides[s].part}, {_percent(damage[s])})" for s in worst)
+        yield f"corrupt tiles are left out of {counted(len(worst), 'slide')}: {some(shares)}"
+    # The only trace of damage in format 1 is a slide that has dropped out altogether.
+    if empty := [name for name, s in cohort.slides.items() if not any(s.truth["tissue"])]:
+        yield f"no pixel counts in {some(empty)}, for lack of readable or labelled tissue"
+
+
+def _percent(share: float) -> str:
+    return "under 0.1% of its tissue" if share < 0.001 else f"{share:.1%} of its tissue"
