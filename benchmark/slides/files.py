@@ -1,11 +1,12 @@
 """Which files are slides, and which files a slide is made of."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from configparser import ConfigParser
+from contextlib import suppress
 from pathlib import Path
 
-from benchmark.errors import reading
-from benchmark.slides.dicom import only_series_in, series_in
+from benchmark.errors import UserError, reading
+from benchmark.slides.dicom import DICOM_FILES, broken_in, only_series_in, series_in
 from benchmark.slides.slide import PICTURE_SUFFIXES, SLIDE_SUFFIXES
 
 HAMAMATSU_SUFFIXES = (".vms", ".vmu")
@@ -33,17 +34,28 @@ def group_slides(paths: Iterable[Path]) -> list[Path]:
     slides_of: dict[Path, list[Path]] = {folder: [] for folder in folders}
     for path in matched:
         if path.suffix.lower() in HAMAMATSU_SUFFIXES:
-            slides_of |= {part: [] for part in _hamamatsu_parts(path)}
+            with suppress(UserError):  # It is reported when that slide is opened.
+                slides_of |= {part: [] for part in _hamamatsu_parts(path)}
     for folder in folders | {path.parent for path in matched if path.suffix.lower() == ".dcm"}:
-        series = series_in(folder) if any(folder.glob("*.[dD][cC][mM]")) else []
-        for files in series:
-            named = [file for file in files if file in matched]
-            if named or folder in matched:
-                is_alone = len(series) == 1 and not _holds_other_slides(folder)
-                slide = folder if is_alone and len(named) != 1 else (named or files)[0]
-                slides_of |= {file: [slide] for file in files}
-                slides_of.setdefault(folder, []).append(slide)
+        if any(folder.glob(DICOM_FILES)):
+            slides_of |= _dicom_slides(folder, matched)
     return list(dict.fromkeys(slide for path in matched for slide in slides_of.get(path, [path])))
+
+
+def _dicom_slides(folder: Path, matched: Container[Path]) -> dict[Path, list[Path]]:
+    """The slides that a folder and each of its DICOM files stand for."""
+    series = series_in(folder)
+    is_alone = len(series) == 1 and not _holds_other_slides(folder)
+    if is_alone:
+        series[0] += broken_in(folder)
+    slides_of: dict[Path, list[Path]] = {}
+    for files in series:
+        named = [file for file in files if file in matched]
+        slide = folder if is_alone and len(named) != 1 else (named or files)[0]
+        slides_of |= {file: [slide] for file in files}
+    # With no sound series the folder stays, so that opening it tells what is wrong.
+    slides_of[folder] = [slides_of[files[0]][0] for files in series] or [folder]
+    return slides_of
 
 
 def _holds_other_slides(folder: Path) -> bool:

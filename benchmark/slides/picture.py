@@ -1,4 +1,4 @@
-"""PNG and JPEG files, as a pyramid of one level and one tile."""
+"""PNG, JPEG and BMP files, as a pyramid of one level and one tile."""
 
 from pathlib import Path
 
@@ -15,8 +15,11 @@ class PicturePyramid(Pyramid):
 
     def __init__(self, path: Path, mode: str | None = None) -> None:
         self._path, self._mode = path, mode
-        with Image.open(path, formats=["PNG", "JPEG"]) as image:
+        with Image.open(path, formats=["PNG", "JPEG", "BMP"]) as image:
             self.levels = [Level(*image.size, 1.0, *image.size)]
+            self.is_grey = Image.getmodebase(image.mode) == "L"
+            x, y = image.info.get("dpi", (0, 0))
+            self.resolutions = [(25_400 / float(x), 25_400 / float(y))] if x and y else []
         check_size(path, self.levels[0])
 
     def decode(self, level: int, row: int, column: int) -> Pixels:

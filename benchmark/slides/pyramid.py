@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -19,6 +19,8 @@ MAX_UNTILED_PIXELS = 500_000_000
 MAX_SIDE = 1_000_000
 
 Pixels = NDArray[Any]
+Mask = NDArray[np.bool_]
+PixelSize = tuple[float, float]
 
 
 class Box(NamedTuple):
@@ -62,13 +64,17 @@ class DamagedTileError(Exception):
 
 class Pyramid(ABC):
     levels: list[Level]
-    mpp: tuple[float, float] | None = None
-    """µm/px in x and y, as the file states them."""
+    resolutions: Sequence[PixelSize] = ()
+    """µm/px in x and y, by each statement that the file makes."""
     scan_origin: tuple[float, float] = (0.0, 0.0)
     """Where the scanned area starts on the canvas. QuPath counts from there."""
     glass_centre: tuple[float, float] | None = None
     """Where the centre of the glass lies on the canvas. NDP.view counts from there."""
     description: str = ""
+
+    @property
+    def mpp(self) -> PixelSize | None:
+        return self.resolutions[0] if self.resolutions else None
 
     @abstractmethod
     def decode(self, level: int, row: int, column: int) -> Pixels | None:

@@ -26,7 +26,7 @@ class ScannerPyramid(Pyramid):
             x, y = (stated.get(name.format(axis)) for axis in axes)
             return (float(x), float(y)) if x and y else None
 
-        self.mpp = pair("openslide.mpp-{}")
+        self.resolutions = [mpp] if (mpp := pair("openslide.mpp-{}")) else []
         self.scan_origin = pair("openslide.bounds-{}") or (0.0, 0.0)
         if self.mpp and (nanometres := pair("hamamatsu.{}OffsetFromSlideCentre", "XY")):
             x, y = np.array(slide.dimensions) / 2 - np.divide(nanometres, self.mpp) / 1000

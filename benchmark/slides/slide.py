@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import openslide
+import tifffile
 from cykooz_resizer import (
     CropBox,
     FilterType,
@@ -18,15 +20,17 @@ from cykooz_resizer import (
     Resizer,
 )
 from PIL import Image
+from tifffile import COMPRESSION, PHOTOMETRIC
 
 from benchmark.errors import reading
 from benchmark.slides.dicom import only_series_in
 from benchmark.slides.picture import PicturePyramid
 from benchmark.slides.pyramid import Box, DamagedTileError, Mosaic, Pixels, Pyramid
 from benchmark.slides.scanner import ScannerPyramid
+from benchmark.slides.series import SeriesPyramid
 from benchmark.slides.tiff import TiffPyramid
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
 SLIDE_SUFFIXES = (
     *(".ome.tiff", ".ome.tif", ".tiff", ".tif", ".svs", ".ndpi", ".mrxs", ".scn", ".bif"),
     *(".vms", ".vmu", ".svslide", ".czi", ".dcm", ".avs", *PICTURE_SUFFIXES),
@@ -34,7 +38,11 @@ SLIDE_SUFFIXES = (
 PLAUSIBLE_MPP = (0.01, 20.0)
 """Anything coarser is a screen's or a printer's dots per inch, which says nothing of the tissue."""
 MPP_TOLERANCE = 0.05
+GREY = "it is a grey image, and tissue is found by its colour. Use the scan in colour"
 WHITE = np.full(3, 255, np.uint8)
+LOSSLESS = {
+    COMPRESSION[name] for name in ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD")
+}
 BLOCK = 2048
 BILINEAR = ResizeAlg.convolution(FilterType.bilinear)
 
@@ -79,8 +87,10 @@ class Slide:
         return None
 
     def _stated_mpp(self) -> list[tuple[float, float]]:
-        stated = [self.pyramid.mpp] if self.pyramid.mpp else []
-        return [pair for pair in stated if PLAUSIBLE_MPP[0] <= min(pair) <= PLAUSIBLE_MPP[1]]
+        low, high = PLAUSIBLE_MPP
+        return [
+            size for size in self.pyramid.resolutions if any(low <= side <= high for side in size)
+        ]
 
     def read(self, box: Box, width: int, height: int, level: int | None = None) -> Pixels:
         """`box` resampled to (height, width, 3), from the coarsest level that is fine enough."""
@@ -155,20 +165,43 @@ def _open(path: Path) -> Pyramid:
     if path.is_dir():
         return ScannerPyramid(only_series_in(path)[0])
     if path.suffix.lower() in PICTURE_SUFFIXES:
-        return PicturePyramid(path, "RGBA")
+        picture = PicturePyramid(path, "RGBA")
+        if picture.is_grey:
+            raise ValueError(GREY)
+        return picture
     if openslide.OpenSlide.detect_format(path) not in (None, "aperio", "generic-tiff"):
         return ScannerPyramid(path)
-    tiff = TiffPyramid(path)
-    if tiff.needs_openslide:
-        tiff.close()
-        scanned = ScannerPyramid(path)
-        scanned.mpp = tiff.mpp
-        return scanned
-    if (
-        tiff.first.dtype != np.uint8
-        or tiff.first.photometric not in (2, 6)
-        or tiff.first.samplesperpixel > 4
-    ):
-        tiff.close()
-        raise ValueError("it is not an 8-bit RGB image")
+    return _open_tiff(path)
+
+
+def _open_tiff(path: Path) -> Pyramid:
+    with tifffile.TiffFile(path) as file:
+        has_series = file.is_ome or file.pages.first.samplesperpixel == 1
+    tiff = SeriesPyramid(path) if has_series else TiffPyramid(path)
+    with ExitStack() as unless_returned:
+        unless_returned.callback(tiff.close)
+        if tiff.needs_openslide:
+            scanned = ScannerPyramid(path)
+            scanned.resolutions = tiff.resolutions
+            return scanned
+        _check_colours(tiff)
+        unless_returned.pop_all()
     return tiff
+
+
+def _check_colours(tiff: TiffPyramid) -> None:
+    page = tiff.first
+    if page.dtype != np.uint8 or page.bitspersample != 8:
+        raise ValueError(f"it has {page.bitspersample} bits a sample. Export it as 8-bit RGB")
+    if page.photometric == PHOTOMETRIC.MINISBLACK and page.samplesperpixel in (1, 3):
+        # Nothing says that these planes are a photograph's, and fluorescence is stored alike.
+        coarsest = len(tiff.levels) - 1
+        level = tiff.levels[coarsest]
+        middle = level.height // 2 // level.tile_height, level.width // 2 // level.tile_width
+        tile = tiff.decode(coarsest, *middle)
+        if tile is not None and np.median(tile[: level.height, : level.width].max(axis=-1)) < 50:
+            raise ValueError("its three channels are dark, like fluorescence and unlike a stain")
+    elif page.photometric == PHOTOMETRIC.YCBCR and page.compression in LOSSLESS:
+        raise ValueError("it holds YCbCr without JPEG compression. Export it as 8-bit RGB")
+    elif page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) or page.samplesperpixel > 4:
+        raise ValueError("it is not an 8-bit RGB image")

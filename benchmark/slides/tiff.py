@@ -1,13 +1,12 @@
 """TIFF and Aperio files, read straight from their tiles."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import simplejpeg
 import tifffile
-from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT
+from tifffile import COMPRESSION, PHOTOMETRIC
 
 from benchmark.slides.pyramid import (
     DamagedTileError,
@@ -17,31 +16,37 @@ from benchmark.slides.pyramid import (
     check_size,
     downsample_between,
 )
+from benchmark.slides.resolution import stated_resolutions
 
-MICRONS = {
-    RESUNIT.INCH: 25_400,
-    RESUNIT.CENTIMETER: 10_000,
-    RESUNIT.MILLIMETER: 1_000,
-    RESUNIT.MICROMETER: 1,
-}
 START_OF_IMAGE, END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
 JPEG_2000_START = b"\xff\x4f\xff\x51"
-# Adobe's marker for "these components are RGB", which a TIFF says in a tag and not in its tiles.
-RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+JFIF, ADOBE, START_OF_SCAN, FILL = b"\xff\xe0", b"\xff\xee", b"\xff\xda", b"\xff\xff"
+# Adobe's marker for what the components are, which a TIFF says in a tag and not in its tiles.
+COLOUR_MARKERS = {
+    photometric: ADOBE + b"\x00\x0eAdobe\x00\x64\x00\x00\x00\x00" + transform
+    for photometric, transform in ((PHOTOMETRIC.RGB, b"\x00"), (PHOTOMETRIC.YCBCR, b"\x01"))
+}
 
 
 class TiffPyramid(Pyramid):
     def __init__(self, path: Path) -> None:
         self._file = tifffile.TiffFile(path)
         try:
-            self._pages, self.levels = _find_levels(self._file)
+            self._pages, self.levels = self._find_levels()
             check_size(path, self.levels[0])
+            self.first = self._pages[0]
+            self.resolutions = stated_resolutions(self._file, self.first)
         except Exception:
             self.close()
             raise
-        self.first = self._pages[0]
         self.description = self.first.description
-        self.mpp = _resolution(self.first)
+
+    def _find_levels(self) -> tuple[list[Any], list[Level]]:
+        first = self._file.pages.first
+        others: list[Any] = [
+            page.aspage() for page in (*(first.pages or ()), *self._file.pages[1:])
+        ]
+        return levels_among([first, *others])
 
     @property
     def needs_openslide(self) -> bool:
@@ -56,7 +61,10 @@ class TiffPyramid(Pyramid):
         self.decode(level, row, column, colorspace="GRAY", min_width=1, min_height=1)
 
     def decode(self, level: int, row: int, column: int, **jpeg: Any) -> Pixels | None:
-        page, shape = self._pages[level], self.levels[level]
+        return self._tile(self._pages[level], level, row, column, **jpeg)
+
+    def _tile(self, page: Any, level: int, row: int, column: int, **jpeg: Any) -> Pixels | None:
+        shape = self.levels[level]
         across = -(-shape.width // shape.tile_width)
         per_plane = across * -(-shape.height // shape.tile_height)
         indices = range(row * across + column, len(page.dataoffsets), per_plane)
@@ -82,24 +90,36 @@ class TiffPyramid(Pyramid):
 def _decode(page: Any, content: bytes, index: int, **jpeg: Any) -> Pixels:
     if page.compression == COMPRESSION.JPEG and page.shaped[0] == 1 and page.samplesperpixel == 3:
         # tifffile's decoder returns grey noise for a stream that breaks midway; this one raises.
-        marker = RGB_MARKER if page.photometric == PHOTOMETRIC.RGB else b""
-        tables = (page.jpegtables or b"")[2:-2]
-        stream = START_OF_IMAGE + marker + tables + content[2:]
-        return simplejpeg.decode_jpeg(stream, strict=True, **jpeg)
+        stream = (page.jpegtables or b"")[2:-2] + content[2:]
+        # Bio-Formats goes by a tile's own markers. OpenSlide goes by the tag, and JFIF's marker
+        # would overrule it.
+        if not page.parent.is_ome:
+            stream = _without_colour_markers(stream)
+        marker = COLOUR_MARKERS.get(page.photometric, b"")
+        return simplejpeg.decode_jpeg(START_OF_IMAGE + marker + stream, strict=True, **jpeg)
     is_wiped = content.endswith(bytes(16)) and END_OF_IMAGE not in content
     if is_wiped and content.startswith(JPEG_2000_START):  # Its decoder would fill in a blur.
         raise ValueError("the end of the tile is wiped")
     return page.decode(content, index, jpegtables=page.jpegtables)[0][0]
 
 
-def _find_levels(file: tifffile.TiffFile) -> tuple[list[Any], list[Level]]:
-    """The first image and its tiled reductions. Thumbnails, labels and macros are not tiled."""
-    first = file.pages.first
-    others: list[Any] = [page.aspage() for page in (*(first.pages or ()), *file.pages[1:])]
+def _without_colour_markers(stream: bytes) -> bytes:
+    kept, start = [], 0
+    while (marker := stream[start : start + 2]) > b"\xff" and marker not in (START_OF_SCAN, FILL):
+        end = start + 2 + int.from_bytes(stream[start + 2 : start + 4])
+        if marker not in (JFIF, ADOBE):
+            kept.append(stream[start:end])
+        start = end
+    return b"".join([*kept, stream[start:]])
+
+
+def levels_among(candidates: list[Any]) -> tuple[list[Any], list[Level]]:
+    """The first page and its tiled reductions. Thumbnails, labels and macros are not tiled."""
+    first, *others = candidates
     pages: list[Any] = []
     levels: list[Level] = []
     for page in [first, *sorted(others, key=lambda page: -page.imagewidth)]:
-        if max(np.add(page.dataoffsets, page.databytecounts)) > file.filehandle.size:
+        if max(np.add(page.dataoffsets, page.databytecounts)) > page.parent.filehandle.size:
             raise ValueError("the file is cut short")
         size = page.imagewidth, page.imagelength
         factor = downsample_between((first.imagewidth, first.imagelength), size)
@@ -111,12 +131,3 @@ def _find_levels(file: tifffile.TiffFile) -> tuple[list[Any], list[Level]]:
             pages.append(page)
             levels.append(Level(*size, factor, *tile))
     return pages, levels
-
-
-def _resolution(page: Any) -> tuple[float, float] | None:
-    if found := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", page.description):
-        return (float(found[1].replace(",", ".")),) * 2
-    per_unit = page.resolution
-    if page.resolutionunit not in MICRONS or not all(per_unit):
-        return None
-    return MICRONS[page.resolutionunit] / per_unit[0], MICRONS[page.resolutionunit] / per_unit[1]
