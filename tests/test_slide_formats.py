@@ -229,3 +229,10 @@ def test_jpeg_tiles_give_openslides_pixels_whatever_their_markers(tmp_path, stor
     with openslide.OpenSlide(path) as slide:
         expected = slide.read_region((0, 0), 0, (256, 128)).convert("RGB")
     np.testing.assert_array_equal(pixels_of(path), expected)
+
+
+def test_an_ome_files_reductions_may_be_plain_pages(tmp_path):
+    ome = tifffile.OmeXml()
+    ome.addimage("uint8", PIXELS.shape, (1, 1, 1, 128, 256, 3), axes="YXS")
+    path = write_slide(tmp_path / "a.ome.tif", PIXELS, description=ome.tostring())
+    assert [level.downsample for level in Slide(path).pyramid.levels] == [1, 4]

@@ -144,3 +144,15 @@ def test_a_real_sections_area_and_mask(real_data):
     stained = np.asarray(Image.fromarray(fine).convert("HSV"))[..., 1] > 8
     assert found.area_mm2 == pytest.approx(stained.sum() * 4**2 / 1e6, rel=0.03)
     assert found.mask.sum() == 2630 and found.pen_mm2 == 0
+
+
+def test_black_padding_beside_tissue_is_not_tissue(tmp_path):
+    pixels = section(place=np.s_[:])
+    pixels[:, 640:] = 0
+    assert not tissue_of(tmp_path, pixels).mask[:, 164:].any()
+
+
+@pytest.mark.parametrize("pen", ["blue", "green"])
+def test_a_stroke_along_a_sections_edge_adds_little(tmp_path, pen):
+    found = tissue_of(tmp_path, stroke(section(), PENS[pen], np.s_[64:448, 384:504]))
+    assert found.area_mm2 == pytest.approx(SECTION_MM2, rel=0.06)

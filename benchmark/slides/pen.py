@@ -55,7 +55,10 @@ def over_tissue(pen: Mask, tissue: Mask, hsv: Pixels, stained: Mask) -> Mask:
     # Those need tissue on both sides. Dark ink may hide a section's edge, and red may be blood.
     hue, _, value = np.moveaxis(hsv, -1, 0)
     is_doubtful = stained & ((value <= MAX_BLACK_VALUE) | (hue < YELLOW) | (hue > VIOLET))
-    return pen & tissue[tuple(nearest)] & (is_doubtful | ndimage.grey_closing(tissue, MAX_STROKE))
+    margin = MAX_STROKE // 2 + 1
+    closed = ndimage.grey_closing(np.pad(tissue, margin), MAX_STROKE)
+    is_between = closed[margin:-margin, margin:-margin]
+    return pen & tissue[tuple(nearest)] & (is_doubtful | is_between)
 
 
 def _shows_cells(slide: Slide, downsample: float, where: Mask) -> Mask:

@@ -20,8 +20,14 @@ class SeriesPyramid(TiffPyramid):
 
     def _find_levels(self) -> tuple[list[Any], list[Level]]:
         series = _main_series(self._file)
+        is_interleaved = series.keyframe.samplesperpixel > 1
+        if is_interleaved and not series.is_pyramidal and series.keyframe is self._file.pages.first:
+            # Its reductions may be further pages, of which OME's metadata says nothing.
+            pages, levels = super()._find_levels()
+            self._planes = [pages]
+            return pages, levels
         order = [0]
-        if series.keyframe.samplesperpixel == 1:
+        if not is_interleaved:
             others = series.axes[:-2]
             if series.shape[:-2] != (3,) or others not in "CSQI":
                 raise ValueError("it is a grey image or a stack of them, and not 8-bit RGB")

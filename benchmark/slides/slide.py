@@ -195,13 +195,20 @@ def _check_colours(tiff: TiffPyramid) -> None:
         raise ValueError(f"it has {page.bitspersample} bits a sample. Export it as 8-bit RGB")
     if page.photometric == PHOTOMETRIC.MINISBLACK and page.samplesperpixel in (1, 3):
         # Nothing says that these planes are a photograph's, and fluorescence is stored alike.
-        coarsest = len(tiff.levels) - 1
-        level = tiff.levels[coarsest]
-        middle = level.height // 2 // level.tile_height, level.width // 2 // level.tile_width
-        tile = tiff.decode(coarsest, *middle)
-        if tile is not None and np.median(tile[: level.height, : level.width].max(axis=-1)) < 50:
+        if _is_dark(tiff):
             raise ValueError("its three channels are dark, like fluorescence and unlike a stain")
     elif page.photometric == PHOTOMETRIC.YCBCR and page.compression in LOSSLESS:
         raise ValueError("it holds YCbCr without JPEG compression. Export it as 8-bit RGB")
     elif page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) or page.samplesperpixel > 4:
         raise ValueError("it is not an 8-bit RGB image")
+
+
+def _is_dark(pyramid: Pyramid) -> bool:
+    """Judged by the middle tile of the coarsest level."""
+    level = pyramid.levels[-1]
+    middle = level.height // 2 // level.tile_height, level.width // 2 // level.tile_width
+    try:
+        tile = pyramid.decode(len(pyramid.levels) - 1, *middle)
+    except DamagedTileError:
+        return False
+    return tile is not None and bool(np.median(tile[: level.height, : level.width].max(-1)) < 50)
