@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from benchmark.cli import options as flags
+from benchmark.errors import UserError
 
 
 def predict(
@@ -13,6 +14,10 @@ def predict(
     slides: Annotated[list[Path], Argument(help="Slides, or folders of them.")],
     out: Annotated[Path, Option(help="The folder to write to.")],
     mpp: Annotated[float | None, Option(help="µm/px of the slides that state none.")] = None,
+    slide_mpp: Annotated[
+        list[str] | None,
+        Option(metavar="SLIDE=MPP", help="µm/px of one slide, whatever it states. Repeatable."),
+    ] = None,
     min_area: Annotated[
         float | None, Option(min=0, help="The smallest object, in µm².", show_default="2000")
     ] = None,
@@ -28,7 +33,14 @@ def predict(
     least = MIN_OBJECT_UM2 if min_area is None else min_area
     with flags.keeping_stdout_clean():
         done = prediction.predict(
-            run, slides, out, mpp=mpp, min_area=least, device=device, plugins=plugins or ()
+            run,
+            slides,
+            out,
+            mpp=mpp,
+            slide_mpp=_resolutions(slide_mpp or []),
+            min_area=least,
+            device=device,
+            plugins=plugins or (),
         )
     if as_json:
         failures = [{"slide": path, "message": message} for path, message in done.failures.items()]
@@ -37,12 +49,24 @@ def predict(
         names = [
             name
             for name in done.slides[0]
-            if name.endswith(("_count", "_patches_mm2")) or name == "slide"
+            if name.endswith("_count") or name in ("slide", "tissue_mm2")
         ]
         flags.print_columns([names, *([str(row[name]) for name in names] for row in done.slides)])
         say(f"Wrote {done.table}, and each slide's files beside it.")
     if done.failures:
         raise Exit(1)
+
+
+def _resolutions(pairs: list[str]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for pair in pairs:
+        name, _, value = pair.rpartition("=")
+        try:
+            if not name or found.setdefault(name, float(value)) != float(value):
+                raise ValueError
+        except ValueError:
+            raise UserError(f"--slide-mpp {pair}: give each slide once, as SLIDE=0.25.") from None
+    return found
 
 
 def evaluate(

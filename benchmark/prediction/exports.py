@@ -50,8 +50,12 @@ class Findings:
         """The slide's row in the table of all slides."""
         survey, classes = self.slide.survey, self.slide.card.classes
         to_mm2 = self.slide.pixel_um2 / UM2_PER_MM2
-        tissue = sum(survey.pixels) * to_mm2
-        row: dict[str, Any] = {"slide": self.slide.entry.id, "tissue_patches_mm2": round(tissue, 4)}
+        tissue = survey.tissue_mm2 or 0.0
+        row: dict[str, Any] = {
+            "slide": self.slide.entry.id,
+            "tissue_mm2": round(tissue, 4),
+            "tissue_patches_mm2": round(sum(survey.pixels) * to_mm2, 4),
+        }
         for value, name in [(None, "all"), *list(enumerate(classes))[1:]]:
             areas = [int(each.pixels.sum()) for each in self.objects if value in (None, each.stage)]
             row[f"{name}_count"] = len(areas)
@@ -108,7 +112,7 @@ class Findings:
     def write_overlay(self, path: Path) -> None:
         longest, classes = max(self.slide.survey.frame[:2]), self.slide.card.classes
         reduction = longest / min(max(longest, LEAST_OVERLAY_SIDE), OVERLAY_SIDE)
-        with Slide(self.slide.entry.path) as slide:
+        with self.slide.watch_slide(), Slide(self.slide.entry.path) as slide:
             picture = Image.fromarray(slide.thumbnail(reduction)).convert("RGBA")
         colours = {name: ImageColor.getrgb(each) for name, each in class_colours(classes).items()}
         layer = Image.new("RGBA", picture.size)

@@ -1,33 +1,53 @@
 """The folder that `predict` writes to. It replaces only files that it wrote itself."""
 
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmark.console import say
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.errors import UserError
 from benchmark.prediction.exports import Findings
 from benchmark.prediction.masks import MaskPyramid
 from benchmark.prediction.outlines import Tracer
+from benchmark.prediction.table import write_table
 from benchmark.scoring.results import Stored
 from benchmark.scoring.tally import Patch
-from benchmark.storage import publish_text, sha256
-from benchmark.text import csv_text
+from benchmark.storage import sha256
 
 SUFFIXES = "_mask.tif", ".geojson", "_objects.csv", "_overlay.jpg"
 ELSEWHERE = "Choose another --out."
+MAX_NAME_BYTES = 255 - max(map(len, SUFFIXES))
 
 
 class Marker(Stored):
     """Saved before a slide's files, to claim their names, and again when they are whole."""
 
+    format: int = 2
     run: str
     fingerprint: str
+    content: str | None = None
+    """A hash of all the slide's bytes; None in format 1."""
+    place: str | None = None
+    """A hash of its path and size, which a repair in place leaves as they are."""
     mpp: float
-    min_area: float
+    min_area: float | None
+    """None where format 1 was given one that is not finite."""
     summary: dict[str, Any] | None = None
     digests: list[str] | None = None
+
+    def row(self) -> dict[str, Any]:
+        """The summary under today's headings. Format 1 divided by the area of the patches."""
+        if self.format > 1 or not self.summary:
+            return self.summary or {}
+        row = {"slide": self.summary["slide"], "tissue_mm2": None} | self.summary
+        row["damaged_share"] = None
+        for heading in self.summary:
+            if heading.endswith("_per_mm2_of_tissue"):
+                row[heading.removesuffix("tissue") + "patches"], row[heading] = row[heading], None
+        return row
 
 
 class OutputFolder:
@@ -36,6 +56,8 @@ class OutputFolder:
         self._markers = {
             file.stem: Marker.load(file) for file in self.markers_in(path).glob("[!.]*.json")
         }
+        finished = [each for each in self._markers.values() if each.summary]
+        self._earlier_rows = [row for each in finished for row in (each.summary, each.row()) if row]
         if any(each.run != run_key for each in self._markers.values()):
             raise UserError(f"{path} holds the predictions of another run. {ELSEWHERE}")
         if self.table.exists() and not self._markers:
@@ -47,36 +69,70 @@ class OutputFolder:
 
     def finished(self, name: str, wanted: Marker) -> dict[str, Any] | None:
         """The slide's row if it is done as wanted; None if its files may be written."""
-        earlier, files = self._markers.get(name), _files(self.path, name)
-        if earlier and earlier.summary:
-            if earlier.fingerprint != wanted.fingerprint:
-                raise UserError(f"{self.path} holds another slide called {name}. {ELSEWHERE}")
-            is_same = (earlier.mpp, earlier.min_area) == (wanted.mpp, wanted.min_area)
-            if is_same and all(file.exists() for file in files):
-                return earlier.summary
-        for number, file in enumerate(files):
-            if not file.exists():
-                continue
-            is_ours = earlier and (not earlier.digests or earlier.digests[number] == sha256(file))
-            if not is_ours:
-                raise UserError(f"{file} is not as `predict` wrote it, and is kept. {ELSEWHERE}")
+        if len(os.fsencode(name)) > MAX_NAME_BYTES:
+            raise UserError(
+                f"Its name is over {MAX_NAME_BYTES} bytes, too long for its files. Shorten it."
+            )
+        earlier, exist = self._markers.get(name), [f.exists() for f in _files(self.path, name)]
+        if earlier and earlier.summary and any(exist):
+            if earlier.fingerprint != wanted.fingerprint and earlier.place != wanted.place:
+                raise UserError(
+                    f"{self.path} holds another slide called {name}. {ELSEWHERE} "
+                    "If this one replaces it, delete its files there."
+                )
+            is_whole = all(exist) and (earlier.mpp, earlier.min_area) == (
+                wanted.mpp,
+                wanted.min_area,
+            )
+            if is_whole and earlier.content == wanted.content:
+                return earlier.row()
+            if is_whole and not earlier.content and self._foreign(name):
+                say(
+                    f"Note: {name} stays as 0.1.0 predicted it, since its files were edited.",
+                    "yellow",
+                )
+                return earlier.row()
+            if earlier.content != wanted.content:
+                cause = "the slide has changed" if earlier.content else "they are from 0.1.0"
+                say(f"Note: the results for {name} are out of date: {cause}.", "yellow")
+        self._require_ours(name)
         return None
 
     def write(
         self, slide: SurveyedSlide, patches: Iterable[Patch], marker: Marker, provenance: str
     ) -> dict[str, Any]:
         name = slide.entry.id
-        self._mark(name, marker)
-        summary = export(slide, patches, marker.min_area, provenance, self.path)
+
+        def claiming_at_the_end() -> Iterator[Patch]:
+            """Earlier results stand, and may be edited, until the last patch is predicted."""
+            yield from patches
+            self._require_ours(name)
+            self._mark(name, marker)
+
+        assert marker.min_area is not None
+        summary = export(slide, claiming_at_the_end(), marker.min_area, provenance, self.path)
         digests = [sha256(file) for file in _files(self.path, name)]
         self._mark(name, marker.model_copy(update={"summary": summary, "digests": digests}))
         return summary
 
     def write_table(self) -> None:
         """Of every finished slide, whichever command finished it."""
-        if rows := [each.summary for _, each in sorted(self._markers.items()) if each.summary]:
-            cells = [["" if value is None else value for value in row.values()] for row in rows]
-            publish_text(self.table, csv_text([rows[0], *cells]))
+        if rows := [each.row() for _, each in sorted(self._markers.items()) if each.summary]:
+            write_table(self.table, rows, self._earlier_rows)
+
+    def _foreign(self, name: str) -> Path | None:
+        """A file of this slide that `predict` did not write, or that was edited since."""
+        earlier = self._markers.get(name)
+        for number, file in enumerate(_files(self.path, name)):
+            if file.exists() and not (
+                earlier and (not earlier.digests or earlier.digests[number] == sha256(file))
+            ):
+                return file
+        return None
+
+    def _require_ours(self, name: str) -> None:
+        if file := self._foreign(name):
+            raise UserError(f"{file} is not as `predict` wrote it, and is kept. {ELSEWHERE}")
 
     def _mark(self, name: str, marker: Marker) -> None:
         marker.save(self.markers_in(self.path) / f"{name}.json")
@@ -99,7 +155,9 @@ def export(
     findings.write_geojson(outlines)
     findings.write_table(objects)
     findings.write_overlay(overlay)
-    return findings.summary() | {"min_object_um2": min_area, "model": provenance}
+    damaged = float(f"{slide.survey.damaged_share:.3g}")  # So that none is rounded away.
+    last = {"min_object_um2": min_area, "model": provenance, "damaged_share": damaged}
+    return findings.summary() | last
 
 
 def _files(folder: Path, name: str) -> list[Path]:

@@ -1,10 +1,11 @@
 """`predict`: from a trained run and new slides to masks, outlines and tables."""
 
-import tempfile
+import math
+import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,16 @@ from typing import Any
 from benchmark.console import meter, say
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery import Entry
+from benchmark.datasets.measuring import lack_of_resolution, resolution
 from benchmark.datasets.naming import folded, slide_id
-from benchmark.datasets.survey import survey_slide
+from benchmark.datasets.survey import slide_content, survey_slide
 from benchmark.errors import UserError
-from benchmark.prediction.folder import SUFFIXES, Marker, OutputFolder
+from benchmark.prediction.finding import find_slides
+from benchmark.prediction.folder import Marker, OutputFolder
 from benchmark.scoring.metrics import MIN_OBJECT_UM2
-from benchmark.scoring.results import RECORD_FILE, RunRecord
-from benchmark.slides.slide import PLAUSIBLE_MPP, SLIDE_SUFFIXES, Slide
-from benchmark.storage import fingerprint, lock
+from benchmark.scoring.results import RunRecord
+from benchmark.slides.slide import PLAUSIBLE_MPP, Slide
+from benchmark.storage import DIGESTS, DISK_FULL, ChangedError, fingerprint, key, lock
 from benchmark.text import some
 from benchmark.training.device import choose_devices
 from benchmark.training.inference import Report
@@ -40,20 +43,25 @@ def predict(
     out: Path | str,
     *,
     mpp: float | None = None,
+    slide_mpp: Mapping[str, float] | None = None,
     min_area: float = MIN_OBJECT_UM2,
     device: str | None = None,
     plugins: Sequence[Path | str] = (),
 ) -> Prediction:
     """Segment `slides` (files, or folders of them) and write each one's results to `out`.
 
-    `mpp` serves the slides that state no resolution. Objects under `min_area` µm² stay in the
-    mask and the GeoJSON, but are not counted. A slide that fails does not stop the rest.
+    `mpp` serves the slides that state no resolution, and `slide_mpp` overrides those of the
+    slides that it names. Objects under `min_area` µm² stay in the mask and the GeoJSON, but are
+    not counted. A slide that fails does not stop the rest.
     """
+    if not 0 <= min_area < math.inf:
+        raise UserError(f"--min-area {min_area:g} is no area. Give a number of µm², 0 or more.")
     record = load_record(Path(run))
     if record.model.endswith("+gncaf-shuffled"):
         raise UserError(f"{run} is a control that needs other slides. Use a +gncaf run.")
     card = _card(record, mpp)
     entries = _entries([slides] if isinstance(slides, Path | str) else slides, card)
+    entries = _with_resolutions(entries, slide_mpp or {}, card)
     if record.notice:
         say(record.notice, "bold yellow")
 
@@ -64,19 +72,19 @@ def predict(
 
     with lock(OutputFolder.markers_in(Path(out)) / "all"), meter() as progress:
         folder = OutputFolder(Path(out), record.key)
-        result = Prediction(folder.table)
+        result, scratch = Prediction(folder.table), folder.markers_in(folder.path) / "cache"
 
         for number, entry in enumerate(entries):
             progress.show("Slides", number, len(entries))
             row = None
             with _noting_failure(entry, result):
-                marker = _marker(entry, record, mpp, min_area)
+                marker = _marker(entry, record, mpp, min_area, scratch)
                 row = folder.finished(entry.id, marker)
             if not row and entry.path not in result.failures:
                 model = trained()  # If this fails, it is no fault of the slide, and all stops.
-                with _noting_failure(entry, result):
+                with _noting_failure(entry, result), _emptying(scratch):
                     report = partial(progress.show, entry.id, total=1)
-                    row = _segment(model, card, entry, marker, folder, report)
+                    row = _segment(model, card, entry, marker, folder, scratch, report)
                 progress.hide(entry.id)
             result.slides += [row] if row else []
         folder.write_table()
@@ -87,55 +95,92 @@ def predict(
 def _noting_failure(entry: Entry, result: Prediction) -> Iterator[None]:
     try:
         yield
-    except UserError as error:
+    except (UserError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in DISK_FULL:
+            raise
         result.failures[entry.path] = str(error)
         say(f"Failed: {entry.id}. {error}", "red")
 
 
-def _marker(entry: Entry, record: RunRecord, fallback: float | None, min_area: float) -> Marker:
+@contextmanager
+def _emptying(scratch: Path) -> Iterator[None]:
+    """Only the slides' hashes are worth keeping from one slide to the next."""
+    try:
+        yield
+    finally:
+        for folder in set(scratch.glob("*")) - {scratch / DIGESTS}:
+            shutil.rmtree(folder)
+
+
+def _marker(
+    entry: Entry, record: RunRecord, fallback: float | None, min_area: float, scratch: Path
+) -> Marker:
+    # Hashed first, so that an edit from here on cannot match the survey.
+    content = slide_content(entry.path, scratch)
     with Slide(entry.path) as slide:
-        if not (mpp := slide.mpp or fallback):
-            raise UserError(f"{entry.path} states no usable resolution. Give its µm/px with --mpp.")
-    return Marker(run=record.key, fingerprint=fingerprint(entry.path), mpp=mpp, min_area=min_area)
+        if not (mpp := resolution(slide, entry.mpp, fallback)):
+            option = f"--slide-mpp {entry.id}=MPP" if slide.mpp_conflict else "--mpp"
+            raise UserError(f"{lack_of_resolution(slide)} Give its µm/px with {option}.")
+    return Marker(
+        run=record.key,
+        fingerprint=fingerprint(entry.path),
+        content=content,
+        place=key(str(entry.path.resolve()), entry.path.stat().st_size),
+        mpp=mpp,
+        min_area=min_area,
+    )
 
 
 def _segment(
-    run: TrainedRun, card: Card, entry: Entry, marker: Marker, folder: OutputFolder, report: Report
+    run: TrainedRun,
+    card: Card,
+    entry: Entry,
+    marker: Marker,
+    folder: OutputFolder,
+    scratch: Path,
+    report: Report,
 ) -> dict[str, Any]:
     record = run.record
     model = f"{record.title}, seed {record.seed}, trained on {record.cohort.title}."
-    with tempfile.TemporaryDirectory() as scratch:
-        if isinstance(slide := survey_slide(card, Path(scratch), entry), list):
-            raise UserError(" ".join(problem.message for problem in slide))
-        for problem in slide.survey.problems:
-            say(f"Note: {problem}", "yellow")
-        patches = (patch for _, each in run.predict([slide], report) for patch in each)
-        return folder.write(slide, patches, marker, " ".join(filter(None, [model, record.notice])))
+    slide = survey_slide(card, scratch, entry)
+    problems = slide if isinstance(slide, list) else slide.survey.problems
+    if isinstance(slide, list) or any(problem.blocking for problem in problems):
+        raise UserError(" ".join(problem.message for problem in problems if problem.blocking))
+    if slide.survey.content != marker.content:
+        raise ChangedError(entry.path)
+    for problem in problems:
+        say(f"Note: {problem}", "yellow")
+    patches = (patch for _, each in run.predict([slide], report) for patch in each)
+    return folder.write(slide, patches, marker, " ".join(filter(None, [model, record.notice])))
 
 
 def _card(record: RunRecord, mpp: float | None) -> Card:
-    low, high = PLAUSIBLE_MPP
-    if mpp is not None and not low <= mpp <= high:
-        raise UserError(f"--mpp {mpp:g} is not between {low} and {high} µm/px.")
+    if mpp is not None:
+        _check_resolution("--mpp", mpp)
     keys = record.cohort.model_dump(include={"name", "classes", "mpp", "patch_size"})
     return Card(**keys, slide_mpp=mpp, slides=(), labels=(), root=Path(), file=Path())
 
 
+def _check_resolution(option: str, mpp: float) -> None:
+    low, high = PLAUSIBLE_MPP
+    if not low <= mpp <= high:
+        raise UserError(f"{option} {mpp:g} is not between {low} and {high} µm/px.")
+
+
 def _entries(slides: Iterable[Path | str], card: Card) -> list[Entry]:
-    paths: dict[Path, Path] = {}
-    for given in map(Path, slides):
-        if (given / RECORD_FILE).exists():
-            raise UserError(f"{given} is a second run. Give one; `status` shows each row's folder.")
-        inside = (
-            path
-            for path in sorted(given.rglob("[!.]*"))
-            if path.name.lower().endswith(SLIDE_SUFFIXES) and not path.name.endswith(SUFFIXES)
-        )
-        paths |= {path.resolve(): path for path in (inside if given.is_dir() else [given])}
-    if not paths:
+    if not (paths := find_slides(map(Path, slides))):
         raise UserError("No slide was given, or found in the folders given.")
-    entries = [Entry(slide_id(path.name, card), path, "", negative=True) for path in paths.values()]
+    entries = [Entry(slide_id(p.absolute().name, card), p, "", negative=True) for p in paths]
     counts = Counter(folded(entry.id) for entry in entries)
     if twins := [str(entry.path) for entry in entries if counts[folded(entry.id)] > 1]:
         raise UserError(f"These slides share a name, and so would share files: {some(twins)}.")
     return entries
+
+
+def _with_resolutions(entries: list[Entry], given: Mapping[str, float], card: Card) -> list[Entry]:
+    for mpp in given.values():
+        _check_resolution("--slide-mpp", mpp)
+    own = {folded(slide_id(name, card)): mpp for name, mpp in given.items()}
+    if unknown := sorted(own.keys() - {folded(entry.id) for entry in entries}):
+        raise UserError(f"--slide-mpp names slides that were not given: {some(unknown)}.")
+    return [replace(entry, mpp=own.get(folded(entry.id))) for entry in entries]

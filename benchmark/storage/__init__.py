@@ -2,10 +2,12 @@
 
 from benchmark.storage.hashes import digest, fingerprint, key, sha256
 from benchmark.storage.rows import Rows
-from benchmark.storage.watching import ChangedError, Watch, file_digest
-from benchmark.storage.writing import lock, publish_text, publishing, recall, remember
+from benchmark.storage.watching import DIGESTS, ChangedError, Watch, file_digest
+from benchmark.storage.writing import DISK_FULL, lock, publish_text, publishing, recall, remember
 
 __all__ = [
+    "DIGESTS",
+    "DISK_FULL",
     "ChangedError",
     "Rows",
     "Watch",

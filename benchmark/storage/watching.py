@@ -9,6 +9,7 @@ from benchmark.errors import UserError
 from benchmark.storage.hashes import key, xxh3
 from benchmark.storage.writing import recall, remember
 
+DIGESTS = "digests"
 TICK_NS = 2 * 10**9
 """The coarsest step of a file system's clock, which is FAT's."""
 
@@ -34,7 +35,7 @@ class Stamp(NamedTuple):
 
 def file_digest(path: Path, cache: Path, method: Callable[[Path], str] = xxh3) -> str:
     """A hash of all the file's bytes, which `cache` remembers for as long as its stamp lasts."""
-    record = cache / "digests" / key(str(path.resolve()), method.__name__)
+    record = cache / DIGESTS / key(str(path.resolve()), method.__name__)
     stamp = Stamp.of(path)
     stamped, _, found = (recall(record) or "").partition(" ")
     if stamped != key(stamp):
@@ -45,7 +46,10 @@ def file_digest(path: Path, cache: Path, method: Callable[[Path], str] = xxh3) -
 
 
 class ChangedError(UserError):
-    """An input is no longer what the work's key says."""
+    """An input is no longer what the work's key says. Its argument is the file."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} changed since it was checked. Run the command again."
 
 
 class Watch:
@@ -82,6 +86,4 @@ class Watch:
             raise self._changed() from error
 
     def _changed(self) -> ChangedError:
-        return ChangedError(
-            f"{self._files[0]} changed since it was checked. Run the command again."
-        )
+        return ChangedError(self._files[0])
