@@ -31,7 +31,7 @@ ROWS = [("unet", 0.5), ("unet+gncaf", 0.7)]
 MANIFEST = """slide,patient,split
 s0,Ada Quill,train
 s1,Ada Quill,train
-s2,MRN-480213,validation
+s2,00480213,validation
 s3,Bo Finch,test
 s4,Cy Marsh,test
 """
@@ -89,13 +89,23 @@ def test_a_record_is_the_same_whatever_the_patients_are_called(root, workspace):
     assert described(MANIFEST) != described(MANIFEST.replace("Cy Marsh", "Bo Finch"))
 
 
-@pytest.mark.parametrize("patient", ["ada\N{NO-BREAK SPACE}QUILL", "MRN-480213"])
+@pytest.mark.parametrize("patient", ["ada\N{NO-BREAK SPACE}QUILL", "480213"])
 def test_a_run_names_nobody_and_still_refuses_a_patient_that_it_saw(run, workspace, patient):
     text = " ".join(file.read_text() for file in run.iterdir()).lower()
     assert "quill" not in text and "480213" not in text
     with pytest.raises(UserError, match="trained or validated on patients of theirs"):
         evaluated([run], patient, workspace)
     assert evaluated([run], "Bo Finch", workspace)
+
+
+def test_a_barcode_is_recognised_though_the_run_knew_no_patients(run, workspace):
+    record = RunRecord.load(run / "run.json")
+    name, slide = "TCGA-AA-0001-01Z-00-DX1", record.cohort.slides["s0"]
+    record.cohort.slides = {name: slide.model_copy(update={"patient": name, "has_patient": False})}
+    record.save(run / "run.json")
+    (run / SEEN_FILE).unlink()
+    with pytest.raises(UserError, match="trained or validated on patients"):
+        evaluated([run], "TCGA-AA-0001", workspace)
 
 
 def test_digests_are_computed_once_a_cache_and_salted_anew(run, root, workspace, monkeypatch):

@@ -7,7 +7,6 @@ from pathlib import Path
 from benchmark.console import meter, say
 from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort, survey_cohort
-from benchmark.datasets.naming import patient_key
 from benchmark.datasets.request import load_sound_cohorts, require_sound
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
@@ -22,7 +21,7 @@ from benchmark.scoring.results import (
     has_result,
     read_result,
 )
-from benchmark.scoring.seen import SEEN_FILE, SeenPatients
+from benchmark.scoring.seen import SEEN_FILE, SeenPatients, identity
 from benchmark.scoring.tally import save_result
 from benchmark.storage import key, lock, sha256
 from benchmark.text import some
@@ -104,10 +103,10 @@ def _check_unseen(run: Path, record: RunRecord, cohort: Cohort) -> None:
     seen = record.cohort.part("train") | record.cohort.part("validation")
     files = {each.fingerprint for each in seen.values() if each.patches}
     names = {
-        slide.entry.id: {patient_key(slide.entry.id), patient_key(slide.entry.patient)}
+        slide.entry.id: {identity(slide.entry.id), identity(slide.entry.patient)}
         for slide in cohort.part("test")
     }
-    shown = {patient_key(name) for slide, each in seen.items() for name in (slide, each.patient)}
+    shown = {identity(name) for slide, each in seen.items() for name in (slide, each.patient)}
     met = shown | _unnamed_patients(run, record, set().union(*names.values()))
     if known := dict.fromkeys(
         slide.entry.patient
@@ -124,7 +123,7 @@ def _check_unseen(run: Path, record: RunRecord, cohort: Cohort) -> None:
 def _unnamed_patients(run: Path, record: RunRecord, names: set[str]) -> set[str]:
     """Those of `names` whom the run saw, though its record need not name them."""
     if (plain := format1.seen_patients(run / RECORD_FILE)) is not None:
-        return names & set(map(patient_key, plain))
+        return names & set(map(identity, plain))
     slides = record.cohort.slides
     if not (file := run / SEEN_FILE).exists():
         if not any(s.has_patient and s.patient in slides for s in slides.values()):

@@ -4,12 +4,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmark.datasets.cohort import Cohort
-from benchmark.datasets.naming import patient_key
 from benchmark.datasets.splits import Placement
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.errors import UserError
 from benchmark.scoring.results import CohortRecord, SlideRecord
-from benchmark.scoring.seen import SEEN_FILE, SeenPatients
+from benchmark.scoring.seen import SEEN_FILE, SeenPatients, identity
 from benchmark.storage import key, lock
 
 
@@ -31,8 +30,8 @@ def save_seen_patients(cohort: Cohort, run_folder: Path, cache: Path) -> None:
     """Keep digests of the training and validation patients whom the run's record does not name."""
     described = describe_cohort(cohort)
     seen = described.part("train") | described.part("validation")
-    hidden = {patient_key(s.entry.patient) for s in cohort.slides if s.entry.id in seen}
-    hidden -= {patient_key(slide.patient) for slide in seen.values()}
+    hidden = {identity(s.entry.patient) for s in cohort.slides if s.entry.id in seen}
+    hidden -= {identity(slide.patient) for slide in seen.values()}
     kept = cache / "patients" / f"{key(described.digest, sorted(hidden))}.json"
     with lock(kept):
         patients = None

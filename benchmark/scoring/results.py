@@ -176,10 +176,20 @@ class PluginRecord(BaseModel):
     """Its copy in the run's folder; None for an installed package."""
 
 
-class RunRecord(Stored):
-    """Predictions that another program made have only the fields without a default."""
+class _HoldsCohorts(Stored):
+    """Its cohorts migrate themselves, and all else that format 2 added has a default."""
 
     format: int = 2
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        self.format = 2
+        return self
+
+
+class RunRecord(_HoldsCohorts):
+    """Predictions that another program made have only the fields without a default."""
+
     notice: str | None
     key: str
     model: str
@@ -206,11 +216,6 @@ class RunRecord(Stored):
     versions: dict[str, str] = {}
     hardware: dict[str, str] = {}
 
-    @model_validator(mode="after")
-    def _migrate(self) -> Self:
-        self.format = 2
-        return self
-
     @property
     def public_key(self) -> str:
         """The key, unless it was hashed from patients' names, as in format 1."""
@@ -224,8 +229,7 @@ class RunRecord(Stored):
         return not self.settings
 
 
-class Result(Stored):
-    format: int = 2
+class Result(_HoldsCohorts):
     run: RunRecord
     part: HeldOut
     tested_on: CohortRecord | None = None
@@ -234,11 +238,6 @@ class Result(Stored):
     """By slide."""
     objects: dict[str, Matrix]
     """By slide, as `match_objects` gives them."""
-
-    @model_validator(mode="after")
-    def _migrate(self) -> Self:
-        self.format = 2
-        return self
 
     @property
     def cohort(self) -> CohortRecord:

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Self
 
+from benchmark.datasets.naming import patient_key
+from benchmark.datasets.patients import barcode_patient
 from benchmark.parallel import cores
 from benchmark.scoring.results import Stored
 
@@ -32,6 +34,13 @@ class SeenPatients(Stored):
         if not (known := set(self.digests)):
             return set()
         return {name for name, each in _digests(patients, self.salt).items() if each in known}
+
+
+def identity(name: str) -> str:
+    """The form in which two cohorts' patients or slides are compared. A barcode stands for its
+    patient, and a number may have lost its leading zeros in a spreadsheet."""
+    plain = patient_key(barcode_patient(name) or name)
+    return plain.lstrip("0") if plain.isdecimal() else plain
 
 
 def _digests(names: Iterable[str], salt: str) -> dict[str, str]:
