@@ -72,6 +72,7 @@ class Clusters:
 def density_peaks(tokens: Tensor, attention: Tensor, saliency: Tensor, noisy: bool) -> Clusters:
     """Centres are tokens that are dense, far from any denser one, and salient."""
     _, count, width = tokens.shape
+    places = torch.arange(count, device=tokens.device)
     with torch.autocast("cpu" if tokens.is_meta else tokens.device.type, enabled=False):
         tokens, attention = tokens.float(), attention.float().sum(1)
         distance = 0.8 * torch.cdist(tokens, tokens) + 0.2 * torch.cdist(attention, attention)
@@ -79,12 +80,14 @@ def density_peaks(tokens: Tensor, attention: Tensor, saliency: Tensor, noisy: bo
         density = (-distance.topk(5, largest=False).values.square().mean(-1)).exp()
         if noisy:
             density = density + 1e-6 * torch.rand_like(density)
-        denser = density[:, None, :] > density[:, :, None]
+        # Ties go to the earlier token. Otherwise every token of blank glass would be a peak.
+        own, other = density[..., None], density[:, None]
+        denser = (other > own) | ((other == own) & (places < places[:, None]))
         isolation = torch.where(denser, distance, distance.amax((1, 2), keepdim=True)).amin(-1)
         centres = (density * isolation + saliency).topk(count // TOKENS_PER_CLUSTER).indices
 
         to_centres = distance.gather(2, centres[:, None].expand(-1, count, -1))
-        is_centre = torch.arange(count, device=tokens.device)[:, None] == centres[:, None]
+        is_centre = places[:, None] == centres[:, None]
         nearest = to_centres.masked_fill(is_centre, -1).argmin(-1, keepdim=True)
         return Clusters((nearest == torch.arange(centres.shape[1], device=tokens.device)).float())
 
