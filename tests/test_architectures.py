@@ -1,10 +1,17 @@
 """What the baselines share with their authors' code beyond their outputs, and their odd scales."""
 
+import math
 
 import pytest
 import torch
+from scipy import stats
+from torch import nn
 
-from baselines import dtmformer
+from baselines import Scale, dtmformer
+from baselines.contract import example_batch
+from baselines.losses import cross_entropy
+from baselines.registry import find_model
+from baselines.segmenter import Segmenter
 
 
 @pytest.mark.parametrize("noisy", [False, True])
@@ -16,3 +23,32 @@ def test_dtmformer_spends_one_cluster_on_equal_tokens(noisy):
         tokens, torch.zeros(1, 1, 512, 4), torch.zeros(1, 512), noisy
     ).members[0]
     assert members[128:].any(0).sum() == 1 and members[:128].any(0).sum() >= 63
+
+
+@pytest.mark.parametrize("name", ["hooknet", "hooknet+gncaf"])
+def test_hooknet_penalises_its_3_by_3_kernels_and_nothing_else(name):
+    model, batch = Segmenter(find_model(name), 4, Scale(32, 8)), example_batch(32)
+    kernels = [each for each in model.parameters() if each.shape[2:] == (3, 3)]
+    losses = []
+    for measure in (model.loss, lambda batch: cross_entropy(model(batch), batch["mask"])):
+        torch.manual_seed(0)
+        losses.append(measure(batch).item())
+    squares = sum(each.square().sum().item() for each in kernels)
+    assert losses[0] - losses[1] == pytest.approx(0.001 * squares, rel=1e-5)
+
+
+def test_hooknet_starts_and_averages_as_keras_does():
+    torch.manual_seed(0)
+    network = find_model("hooknet").architecture.build(4, Scale(32, 1))
+    cut = stats.truncnorm(-2, 2)
+    convs = {name: each for name, each in network.named_modules() if isinstance(each, nn.Conv2d)}
+    for name, conv in convs.items():
+        fan_in, fan_out = conv.weight[0].numel(), conv.weight[:, 0].numel()
+        limit = math.sqrt(6 / (fan_in + fan_out))
+        glorot = stats.uniform(-limit, 2 * limit)
+        he = stats.truncnorm(-2, 2, scale=math.sqrt(2 / fan_in) / cut.std())
+        expected, drawn = he if "coder" in name else glorot, conv.weight.detach().flatten()
+        assert stats.kstest(drawn[:5000], expected.cdf).pvalue > 1e-5, name
+        assert drawn.abs().max() <= 1.0001 * expected.support()[1] and not conv.bias.any(), name
+    norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]
+    assert {(each.momentum, each.eps) for each in norms} == {(0.01, 1e-3)}
