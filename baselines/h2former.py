@@ -83,7 +83,8 @@ class H2Former(nn.Module):
         self.resnet.bn1 = nn.BatchNorm2d(first)
         self.resnet.layer1 = nn.Sequential(*(BasicBlock(first, first) for _ in range(3)))
 
-        embed = MultiScaleConv(3, [first // 2, first // 4, first // 8, first // 8])
+        shares = [first // 2, first // 4, first // 8]
+        embed = MultiScaleConv(3, [*shares, first - sum(shares)])
         self.merges = nn.ModuleList([nn.Sequential(embed, ChannelNorm(first))])
         self.merges.extend(
             nn.Sequential(ChannelNorm(width), MultiScaleConv(width, [width, width]))

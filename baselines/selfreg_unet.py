@@ -27,7 +27,10 @@ def semantic_consistency(features: Tensor, teacher: Tensor) -> Tensor:
 def internal_distillation(features: Tensor) -> Tensor:
     """The distance between the more and the less active half of a map's channels."""
     activity = functional.normalize(features.detach().flatten(2), dim=2).mean(dim=(0, 2))
-    stronger, weaker = features.index_select(1, activity.argsort(descending=True)).chunk(2, dim=1)
+    order, half = activity.argsort(descending=True), len(activity) // 2
+    # The middle one of an odd number of channels is in neither half.
+    halves = torch.cat([order[:half], order[-half:]])
+    stronger, weaker = features.index_select(1, halves).chunk(2, dim=1)
     return functional.mse_loss(stronger, weaker)
 
 

@@ -1,5 +1,6 @@
 """TransUNet (Chen et al., 2021): R50-ViT-B/16 with three skips."""
 
+import math
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -16,20 +17,28 @@ from gncaf.pixels import HALF
 from gncaf.weights import HubWeights, State, under
 
 
+def _resnet_width(scale: Scale, at_paper_scale: int) -> int:
+    """Rounded as timm's ResNetV2 rounds it."""
+    from timm.layers import make_divisible
+
+    return int(make_divisible(scale.channels(at_paper_scale)))
+
+
 def _resnet(scale: Scale) -> Any:
     """timm's ResNetV2, with the padding, groups and epsilons of TransUNet's own."""
     from timm.layers import GroupNormAct, StdConv2d
     from timm.models.resnetv2 import ResNetV2
 
+    stem = _resnet_width(scale, 64)
     resnet: Any = ResNetV2(
         layers=[3, 4, 9],
-        channels=tuple(scale.channels(width) for width in (256, 512, 1024)),
-        stem_chs=scale.channels(64),
+        channels=tuple(_resnet_width(scale, width) for width in (256, 512, 1024)),
+        stem_chs=stem,
         num_classes=0,
         global_pool="",
         preact=False,
         conv_layer=partial(StdConv2d, eps=1e-5),
-        norm_layer=partial(GroupNormAct, num_groups=max(32 // scale.thinning, 1), eps=1e-6),
+        norm_layer=partial(GroupNormAct, num_groups=math.gcd(32 // scale.thinning, stem), eps=1e-6),
     )
     resnet.stem.pool = nn.Identity()  # It is applied after the stem's skip is taken.
     for stage in resnet.stages:
@@ -74,7 +83,7 @@ class TransUNet(nn.Module):
         channels, width = scale.channels, scale.channels(768)
         self.side = scale.size // 16
         self.resnet = _resnet(scale)
-        self.embed = nn.Conv2d(channels(1024), width, 1)
+        self.embed = nn.Conv2d(_resnet_width(scale, 1024), width, 1)
         self.positions = nn.Parameter(torch.zeros(1, self.side**2, width))
         self.dropout = nn.Dropout(0.1)
         self.transformer = _transformer(width)
@@ -82,7 +91,7 @@ class TransUNet(nn.Module):
         self.up = Bilinear2x()
         widths = [channels(each, at_least=16) for each in (512, 256, 128, 64, 16)]
         self.decoder = nn.ModuleList(
-            double_conv(deeper + channels(skip), out, out)
+            double_conv(deeper + _resnet_width(scale, skip), out, out)
             for (deeper, out), skip in zip(pairwise(widths[:4]), (512, 256, 64), strict=True)
         )
         self.last = double_conv(widths[3], widths[4], widths[4])

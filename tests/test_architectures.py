@@ -52,3 +52,11 @@ def test_hooknet_starts_and_averages_as_keras_does():
         assert drawn.abs().max() <= 1.0001 * expected.support()[1] and not conv.bias.any(), name
     norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]
     assert {(each.momentum, each.eps) for each in norms} == {(0.01, 1e-3)}
+
+
+@pytest.mark.parametrize(("size", "thinning"), [(32, 3), (64, 5), (160, 6), (96, 7)])
+@pytest.mark.parametrize("name", ["selfreg-unet", "transunet", "h2former"])
+def test_widths_that_do_not_divide_evenly_still_fit_together(name, size, thinning):
+    batch = example_batch(size)
+    with torch.no_grad():
+        assert Segmenter(find_model(name), 4, Scale(size, thinning)).loss(batch).isfinite()
