@@ -91,7 +91,7 @@ def test_a_pattern_leads_to_the_name_that_the_manifest_gives():
     assert identified(slides, pattern=r"p\d") == (["Ann", "Ann", "p2"], "")
 
 
-@given(st.lists(st.sampled_from(["\xa0", "\u2009", "  ", "\u200b ", "\u3000"]), min_size=1))
+@given(st.lists(st.sampled_from(["\xa0", "\u2009", "  ", "\u200b ", "\u3000", "\t", "\0 "]), min_size=1))
 def test_names_that_read_alike_are_one_patient(spaces):
     names = ["P 1-é", "\ufeffp \uff11\u2013e\u0301", *(f"P{space}1-É" for space in spaces)]
     patients, found = identified({f"s{n}": name for n, name in enumerate(names)})
@@ -114,8 +114,9 @@ def test_names_that_only_look_similar_are_different_patients():
     assert identified({f"s{n}": name for n, name in enumerate(names)}) == (names, "")
 
 
-def test_a_number_that_a_spreadsheet_has_rounded_is_a_problem():
-    assert "has rounded" in identified({"a": "1.23457E+11"})[1]
+@pytest.mark.parametrize("name", ["1.23457E+11", "#REF!"])
+def test_a_name_that_a_spreadsheet_has_spoiled_is_a_problem(name):
+    assert "has spoiled" in identified({"a": name})[1]
 
 
 @pytest.mark.parametrize(

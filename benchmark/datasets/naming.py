@@ -37,8 +37,8 @@ def folded(name: str) -> str:
 def patient_key(name: str) -> str:
     """The form in which patients are compared: as they read, whatever their case, the width of
     their characters, their kinds of space and dash, or any invisible marks."""
-    stand_ins = {"Cf": "", "Pd": "-"}
-    plain = unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")
+    stand_ins = {"Cc": "", "Cf": "", "Pd": "-"}
+    plain = re.sub(r"\s", " ", unicodedata.normalize("NFKC", name)).replace("\N{MINUS SIGN}", "-")
     visible = "".join(stand_ins.get(unicodedata.category(each), each) for each in plain)
     return folded(" ".join(visible.split()))
 

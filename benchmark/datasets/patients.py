@@ -20,7 +20,8 @@ BARCODE = re.compile(
     re.IGNORECASE,
 )
 """The part of a TCGA, CPTAC or GTEx barcode that stands for the patient."""
-ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+")
+SPOILED = re.compile(r"\d[.,]\d+E\+\d+|#[A-Z/0]+[!?]")
+"""A long number that a spreadsheet has rounded, or a formula's error."""
 
 Patients = dict[str, str]
 """By slide. A slide whose patient is unknown is absent."""
@@ -187,9 +188,9 @@ def _doubtful_names(patients: Patients, source: str) -> Iterator[Problem]:
                 f"Are {other_name!r} ({other}) and {name!r} ({slide}) in {source} one patient? "
                 "Spell them alike if so, and give them clearly different names if not.",
             )
-        if ROUNDED_NUMBER.fullmatch(name):
+        if SPOILED.fullmatch(name):
             yield Problem(
                 slide,
-                f"Its patient in {source} is {name}, a long number that a spreadsheet has rounded. "
-                "Enter the numbers again in a column that is formatted as text.",
+                f"Its patient in {source} is {name}, which a spreadsheet has spoiled. "
+                "Enter the patients again in a column that is formatted as text.",
             )

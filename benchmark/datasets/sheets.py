@@ -31,7 +31,7 @@ PART_HEADINGS = {
     "validation": ("validation", "val", "valid"),
     "test": ("test", "testing"),
 }
-BLANK = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "unknown")
+BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "?", "unknown", "missing")
 
 Cells = list[list[str]]
 
