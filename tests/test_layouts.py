@@ -3,20 +3,25 @@
 import csv
 import zipfile
 
+import pydicom
 import pytest
 from making import (
+    CARD,
     asap,
     feature,
     geojson,
     load,
+    make_cohort,
     problems,
     square,
     tumour_slide,
     write,
 )
 
-from benchmark.datasets.card import built_in_card
+from benchmark.datasets.card import built_in_card, find_card
+from benchmark.datasets.discovery import Discovery
 from benchmark.datasets.naming import first_match, slide_id
+from benchmark.labels.files import IMAGE_SUFFIXES, OUTLINE_SUFFIXES
 
 TUMOUR = square(100, 100, 200)
 
@@ -69,6 +74,42 @@ def test_a_slide_that_the_gdc_holds_twice_counts_once(root, workspace):
     assert "One of its duplicates" in problems(cohort, blocking=False)
     tumour_slide(root / f"b/{barcode}.dd06.svs", 9)
     assert "Several files" in problems(load(f"tcga-coad={root}", workspace))
+
+
+def test_namesakes_that_differ_in_one_byte_are_not_duplicates(root, workspace):
+    make_cohort(root, slides=3)
+    content = bytearray((root / "slides/s0.tif").read_bytes() + bytes(8 << 20))
+    (root / "slides/s0.tif").write_bytes(content)
+    content[100_000] ^= 1
+    (root / "slides/s0.tiff").write_bytes(content)
+    assert "s0: Several files" in problems(load(root, workspace))
+
+
+@pytest.mark.parametrize("pattern", ["slides/*", "slides/**/*"])
+def test_a_folder_of_dicom_levels_is_one_slide(root, workspace, pattern):
+    write(make_cohort(root, slides=3) / "dataset.toml", CARD.replace("slides/*", pattern))
+    (root / "slides/s0.tif").unlink()
+    (root / "slides/empty").mkdir()
+    (root / "slides/s0").mkdir()
+    for width in (256, 512):
+        level = pydicom.Dataset()
+        level.SOPClassUID = pydicom.uid.VLWholeSlideMicroscopyImageStorage
+        level.SOPInstanceUID, level.SeriesInstanceUID = f"1.2.{width}", "1.2"
+        level.ImageType, level.TotalPixelMatrixColumns = ["DERIVED", "PRIMARY", "VOLUME"], width
+        level.save_as(root / f"slides/s0/{width}.dcm", implicit_vr=True, enforce_file_format=True)
+    found = Discovery(find_card(str(root)), workspace.root)
+    assert found.problems == []
+    assert {entry.path.name: [file.name for file in entry.labels] for entry in found.entries} == {
+        "s0": ["s0.geojson"],
+        "s1.tif": ["s1.geojson"],
+        "s2.tif": ["s2.geojson"],
+    }
+
+
+@pytest.mark.parametrize("suffix", [*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES])
+def test_every_kind_of_label_file_has_its_slides_name(suffix):
+    card = built_in_card("inhouse-paad")
+    assert slide_id(f"a.1{suffix}", card) == slide_id(f"a.1.svs{suffix.upper()}", card) == "a.1"
 
 
 @pytest.mark.parametrize("layout", ["aws", "gigadb", "2016"])

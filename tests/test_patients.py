@@ -18,6 +18,7 @@ from benchmark.datasets.manifest import Manifest
 from benchmark.datasets.patients import identify
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
+from benchmark.scoring.cohorts import describe_cohort
 
 BARCODES = [f"TCGA-AA-000{n // 2}-01Z-00-DX{n % 2 + 1}" for n in range(6)]
 PAIRS = ["A,train", "A,train", "B,validation", "B,validation", "C,test", "C,test"]
@@ -91,7 +92,11 @@ def test_a_pattern_leads_to_the_name_that_the_manifest_gives():
     assert identified(slides, pattern=r"p\d") == (["Ann", "Ann", "p2"], "")
 
 
-@given(st.lists(st.sampled_from(["\xa0", "\u2009", "  ", "\u200b ", "\u3000", "\t", "\0 "]), min_size=1))
+@given(
+    st.lists(
+        st.sampled_from(["\xa0", "\u2009", "  ", "\u200b ", "\u3000", "\t", "\0 "]), min_size=1
+    )
+)
 def test_names_that_read_alike_are_one_patient(spaces):
     names = ["P 1-é", "\ufeffp \uff11\u2013e\u0301", *(f"P{space}1-É" for space in spaces)]
     patients, found = identified({f"s{n}": name for n, name in enumerate(names)})
@@ -215,4 +220,4 @@ def test_check_says_whether_patients_are_known(root, workspace, capsys, known):
 def test_split_prints_the_hash_that_results_carry(root, workspace, tmp_path, capsys):
     table(make_cohort(root, slides=4) / "manifest.csv", "slide,patient", ["Ann", "Bo", "Cy", "Cy"])
     split([str(root)], tmp_path / "split.csv", workdir=workspace.root)
-    assert load(root, workspace).split.anonymous().hash in capsys.readouterr().out
+    assert describe_cohort(load(root, workspace)).split_hash in capsys.readouterr().out

@@ -89,6 +89,7 @@ def test_any_name_survives_the_file_and_is_no_formula(tmp_path_factory, names):
         "Fold 0\n\nTest;Training;Validation\nd;a;c\nNA;b;NA\n",
         "Unnamed: 0,train,val,test\n0,a,c,d\n1,b\n",
         ",train,val,test\na,True,False,False\nb,TRUE,FALSE,FALSE\nc,False,True,False\nd,False,False,True\n",
+        "test,val,train,\nFalse,False,True,a\nFalse,False,True,b\nFalse,True,False,c\nTrue,,,d\n",
         "slide_id,train,val,test\na,1,0,0\nb,1,,\nc,0,1,0\nd,0,0,1\ne,0,0,0\n",
     ],
 )

@@ -16,9 +16,10 @@ from benchmark.datasets.problems import Problem, notice
 from benchmark.datasets.resolutions import doubtful_resolutions
 from benchmark.datasets.splits import PARTS, Member, Part, Placement, Split, make_split, read_split
 from benchmark.datasets.survey import SurveyedSlide, survey_slide
-from benchmark.errors import UserError
+from benchmark.errors import UserError, reading
 from benchmark.parallel import for_each
-from benchmark.storage import key
+from benchmark.slides.files import slide_files
+from benchmark.storage import file_digest, key
 from benchmark.text import counted, some
 from benchmark.workspace import Workspace
 
@@ -82,7 +83,7 @@ def survey_cohort(card: Card, workspace: Workspace, split: str | None = None) ->
     except UserError as error:
         cohort.problems.append(Problem(None, f"{card.name}: {error}"))
     found.entries, problems = identify(found.entries, card, found.manifest, files)
-    cohort.problems += problems
+    cohort.problems += [*problems, *_namesakes(found, workspace.cache)]
 
     work = partial(survey_slide, card, workspace.cache)
     without_foreground: list[str] = []
@@ -240,6 +241,22 @@ def _balance(cohort: Cohort) -> Iterator[Problem]:
             yield notice(
                 None, f"The {part} part of {cohort.card.name} is missing the class {some(missing)}."
             )
+
+
+def _namesakes(found: Discovery, cache: Path) -> Iterator[Problem]:
+    def content(path: Path) -> str:
+        with reading(path, "a slide"):
+            return key([file_digest(file, cache) for file in slide_files(path)])
+
+    for slide, paths in found.namesakes.items():
+        files = some(map(str, paths))
+        try:
+            if len(set(map(content, paths))) > 1:
+                yield Problem(slide, f"Several files have this slide's name: {files}. Keep one.")
+            else:  # The GDC holds some slides twice, under two UUIDs.
+                yield notice(slide, f"One of its duplicates is used: {files}.")
+        except UserError as error:
+            yield Problem(slide, str(error))
 
 
 def _copies(slides: list[SurveyedSlide]) -> Iterator[Problem]:

@@ -18,7 +18,6 @@ from benchmark.errors import UserError
 from benchmark.labels.files import IMAGE_SUFFIXES, OUTLINE_SUFFIXES, LabelFile, archive_members
 from benchmark.slides.files import group_slides
 from benchmark.slides.slide import SLIDE_SUFFIXES
-from benchmark.storage import fingerprint
 from benchmark.text import some
 
 GLOB_FLAGS = glob.GLOBSTAR | glob.FOLLOW | glob.IGNORECASE | glob.BRACE | glob.NEGATE
@@ -51,6 +50,8 @@ class Discovery:
         self.entries: list[Entry] = []
         self.excluded: set[str] = set()
         """Folded ids of the slides that are left out on purpose."""
+        self.namesakes: dict[str, list[Path]] = {}
+        """For each id that several files have, those files. Its entry has the first."""
         self.manifest = read_manifest(card)
         self.problems = list(self.manifest.problems)
         self._card, self._workdir = card, workdir.resolve()
@@ -149,11 +150,7 @@ class Discovery:
             self.problems.append(Problem(slide, message))
 
         if len(copies) > 1:
-            files = some(map(str, copies))
-            if len(set(map(fingerprint, copies))) > 1:
-                refuse(f"Several files have this slide's name: {files}. Keep one.")
-            else:  # The GDC holds some slides twice, under two UUIDs.
-                self.problems.append(notice(slide, f"One of its duplicates is used: {files}."))
+            self.namesakes[slide] = copies
         if card.features and len(features) != 1:
             refuse(
                 f"It needs one feature file, and {len(features)} match {some(card.features.files)}."

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from benchmark.datasets.card import Card
-from benchmark.labels.files import OUTLINE_SUFFIXES
+from benchmark.labels.files import IMAGE_SUFFIXES, OUTLINE_SUFFIXES
 from benchmark.slides.slide import SLIDE_SUFFIXES
 
-_SUFFIXES = "|".join(map(re.escape, (*SLIDE_SUFFIXES, *OUTLINE_SUFFIXES, ".h5")))
+_SUFFIXES = "|".join(map(re.escape, (*SLIDE_SUFFIXES, *OUTLINE_SUFFIXES, *IMAGE_SUFFIXES, ".h5")))
 _TRAILING_SUFFIXES = re.compile(f"({_SUFFIXES}){{1,3}}$", re.IGNORECASE)
 
 

@@ -31,6 +31,7 @@ PART_HEADINGS = {
     "validation": ("validation", "val", "valid"),
     "test": ("test", "testing"),
 }
+UNHEADED = ("", "unnamed0")
 BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "?", "unknown", "missing")
 
 Cells = list[list[str]]
@@ -129,8 +130,8 @@ def _part_columns(headings: list[str]) -> dict[str, int]:
     parts = _places(headings, PART_HEADINGS)
     if len(parts) < 2:
         return {}
-    before = min(parts.values()) - 1
-    index = {"index": before} if before >= 0 and headings[before] in ("", "unnamed0") else {}
+    beside = (max(parts.values()) + 1, min(parts.values()) - 1)
+    index = {"index": i for i in beside if 0 <= i < len(headings) and headings[i] in UNHEADED}
     return parts | index | _places(headings, HEADINGS)
 
 
