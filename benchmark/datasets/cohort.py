@@ -1,20 +1,19 @@
 """From a card to a checked and split cohort: the one way in for every dataset."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmark.console import say
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery import Discovery, Entry
-from benchmark.datasets.naming import folded, patient_key, slide_id
-from benchmark.datasets.patients import identify, leaks
+from benchmark.datasets.given import GivenSplit, find_split, leak_problems, read_for
+from benchmark.datasets.naming import folded
+from benchmark.datasets.patients import identify
 from benchmark.datasets.problems import Problem, notice
 from benchmark.datasets.resolutions import doubtful_resolutions
-from benchmark.datasets.splits import PARTS, Member, Part, Placement, Split, make_split, read_split
+from benchmark.datasets.splits import PARTS, Member, Part, Placement, Split, make_split
 from benchmark.datasets.survey import SurveyedSlide, survey_slide
 from benchmark.errors import UserError, reading
 from benchmark.parallel import for_each
@@ -22,12 +21,6 @@ from benchmark.slides.files import slide_files
 from benchmark.storage import file_digest, key
 from benchmark.text import counted, some
 from benchmark.workspace import Workspace
-
-
-class GivenSplit(NamedTuple):
-    split: Split
-    """As its file has it, but with the cohort's names for the slides."""
-    path: Path
 
 
 @dataclass
@@ -75,11 +68,11 @@ def survey_cohort(card: Card, workspace: Workspace, split: str | None = None) ->
     cohort = Cohort(card, found, [], list(found.problems))
     files: dict[Path, Split] = {}
     try:
-        cohort.given = _find_split(cohort, workspace, split)
+        cohort.given = find_split(card, found, workspace, split)
         if cohort.given and cohort.given.path != found.manifest.path:
             files[cohort.given.path] = cohort.given.split
         if card.split and card.split not in files and card.split.is_file():
-            files[card.split] = _read(cohort, card.split)  # It still tells who the patients are.
+            files[card.split] = read_for(card, found, card.split)  # For its patients alone.
     except UserError as error:
         cohort.problems.append(Problem(None, f"{card.name}: {error}"))
     found.entries, problems = identify(found.entries, card, found.manifest, files)
@@ -117,7 +110,8 @@ def load_cohort(
     cohort = survey_cohort(card, workspace, split)
     if cohort.given:
         cohort.problems += _apply(cohort, *cohort.given)
-        cohort.problems += leak_problems(cohort.split, cohort.given.path, cohort, workspace)
+        source = cohort.given.path
+        cohort.problems += leak_problems(cohort.split, source, card, cohort.discovery, workspace)
     elif not cohort.blocked:
         try:
             cohort.split = make_split(cohort.members())
@@ -130,64 +124,6 @@ def load_cohort(
         sizes = ", ".join(f"{len(cohort.part(part))} {part}" for part in PARTS)
         say(f"Made a split of {card.name} ({sizes}) and froze it in {path}.")
     return cohort
-
-
-def leak_problems(
-    split: Split, source: Path, cohort: Cohort, workspace: Workspace
-) -> Iterator[Problem]:
-    """One for each patient whom the split in `source` puts in several parts."""
-    if source.resolve() == workspace.split(cohort.card.name).resolve():
-        afresh = "move that file away"
-    elif source == cohort.discovery.manifest.path:
-        afresh = "remove its `split` column"
-    elif source == cohort.card.split:
-        afresh = "set `split = false` in the card"
-    else:
-        afresh = "leave out --split"
-    for slide, leak in leaks(split):
-        yield Problem(
-            slide,
-            f"{source} puts {leak}. Keep a patient in one part: edit the file, or {afresh} to "
-            "have a split made by patient. Scores on the present split may be too high.",
-        )
-
-
-def _find_split(cohort: Cohort, workspace: Workspace, asked: str | None) -> GivenSplit | None:
-    """The split that is asked for, else the manifest's, the card's, or the one frozen earlier."""
-    card, found = cohort.card, cohort.discovery
-    if not asked and found.manifest.path and any(entry.part for entry in found.entries):
-        listed = {e.id: Placement("", e.part) for e in found.entries if e.part}
-        return GivenSplit(Split(listed), found.manifest.path)
-    if asked and asked not in card.splits and not Path(asked).is_file():
-        named = f", nor one of the card's splits ({some(card.splits)})" if card.splits else ""
-        raise UserError(f"The split {asked} is not a file{named}.")
-    path = card.splits.get(asked, Path(asked)) if asked else card.split
-    if asked and path and Path(asked).is_file() and Path(asked).resolve() != path.resolve():
-        raise UserError(
-            f"The split {asked} is both a file and one of the card's splits. "
-            f"Write ./{asked} for the file, or {path} for the card's."
-        )
-    if path is None:
-        path = workspace.split(card.name)
-        if not path.exists():
-            return None
-    return GivenSplit(_read(cohort, path), path)
-
-
-def _read(cohort: Cohort, path: Path) -> Split:
-    by_id: dict[str, Placement] = {}
-    ids = {folded(entry.id): entry.id for entry in cohort.discovery.entries}
-    for name, (patient, part) in read_split(path).slides.items():
-        # pandas writes slide 12 as 12.0 in a column that has empty cells.
-        forms = (name, slide_id(name, cohort.card), re.sub(r"^(\d+)\.0$", r"\1", name))
-        slide = next((ids[folded(form)] for form in forms if folded(form) in ids), name)
-        placement = Placement(slide if patient_key(patient) == patient_key(name) else patient, part)
-        earlier = by_id.setdefault(slide, placement)
-        if earlier.part != part:
-            raise UserError(f"{path} puts {slide} in two parts.")
-        if patient_key(earlier.patient) != patient_key(placement.patient):
-            raise UserError(f"{path} gives {slide} two patients.")
-    return Split(by_id)
 
 
 def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:

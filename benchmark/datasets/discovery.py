@@ -100,8 +100,9 @@ class Discovery:
         except UserError as error:
             self.problems.append(Problem(None, str(error)))
             paths = [path for path in paths if path.is_file()]
-        files = [path for path in paths if not path.is_dir()]
-        return self._readable(files, SLIDE_SUFFIXES, "slide") + list(filter(Path.is_dir, paths))
+        folders = set(filter(Path.is_dir, paths))
+        files = self._readable([p for p in paths if p not in folders], SLIDE_SUFFIXES, "slide")
+        return sorted([*files, *folders], key=str)
 
     def _label_files(self) -> Iterator[LabelFile]:
         for path in self._glob(self._card.labels):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from benchmark.console import say
 from benchmark.datasets.card import Card
-from benchmark.datasets.cohort import Cohort, leak_problems, load_cohort, survey_cohort
+from benchmark.datasets.cohort import Cohort, load_cohort, survey_cohort
+from benchmark.datasets.given import leak_problems
 from benchmark.datasets.naming import folded, patient_key, slide_id
 from benchmark.datasets.patients import Patients, barcode_patient, named_in, unknown_patients
 from benchmark.datasets.request import require_sound
@@ -66,7 +67,7 @@ def _extended(cohort: Cohort, workspace: Workspace) -> Split:
         return known_as.get(patient_key(name)) or barcode_patient(name) or name
 
     placed = Split({s: Placement(patient(s), each.part) for s, each in earlier.slides.items()})
-    if leaks := list(leak_problems(placed, path, cohort, workspace)):
+    if leaks := list(leak_problems(placed, path, cohort.card, cohort.discovery, workspace)):
         raise UserError("\n".join(leak.message for leak in leaks))
     for verb, slides in (
         ("Adding", members.keys() - earlier.slides.keys()),

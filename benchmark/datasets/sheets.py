@@ -130,8 +130,9 @@ def _part_columns(headings: list[str]) -> dict[str, int]:
     parts = _places(headings, PART_HEADINGS)
     if len(parts) < 2:
         return {}
-    beside = (max(parts.values()) + 1, min(parts.values()) - 1)
-    index = {"index": i for i in beside if 0 <= i < len(headings) and headings[i] in UNHEADED}
+    beside = (min(parts.values()) - 1, max(parts.values()) + 1)
+    unheaded = [i for i in beside if 0 <= i < len(headings) and headings[i] in UNHEADED]
+    index = {"index": unheaded[0]} if unheaded else {}
     return parts | index | _places(headings, HEADINGS)
 
 

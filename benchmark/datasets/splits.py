@@ -50,7 +50,7 @@ class Split:
         for slide in sorted(self.slides, key=folded):
             slides_of[patient_key(self.slides[slide].patient or slide)].append(slide)
         owners = {patient_key(slide): who for who, slides in slides_of.items() for slide in slides}
-        names = {}
+        names: dict[str, str] = {}
         for patient, slides in slides_of.items():
             shown = all(patient in patient_key(slide) for slide in slides)
             # Patient 1 cannot stay so if slide 1 is another's, who may be named after it.
