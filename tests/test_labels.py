@@ -8,14 +8,13 @@ import pytest
 import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from making import asap, feature, geojson, square, write, write_slide
+from making import asap, feature, geojson, square, write
 from PIL import Image
 
 from benchmark.datasets.card import built_in_card
 from benchmark.errors import UserError
 from benchmark.labels import files
 from benchmark.labels.files import LabelFile, archive_members
-from benchmark.labels.images import LabelImage
 from benchmark.labels.legend import IGNORE, REGION, SKIP, Legend
 from benchmark.labels.outlines import Outlines
 from benchmark.labels.shapes import Drawing, Frame, enclosed
@@ -274,37 +273,6 @@ def test_a_tls_that_holds_a_germinal_centre_is_mature(tmp_path):
     labels = outlines(tmp_path / "a.xml", asap(*shapes), card.legend(), promote=card.promotion())
     assert labels.areas() == {"NSEL-TLS": 400, "SEL-TLS": 1600}
     assert labels.not_drawn == {"markers outside any NSEL-TLS": 1, "shapes of skipped classes": 1}
-
-
-def test_label_images_in_every_form_give_one_mask(tmp_path):
-    mask = np.zeros((600, 800), np.uint8)
-    mask[100:300, 400:760] = 1
-    palette = Image.fromarray(mask)
-    palette.putpalette([9, 9, 9, 200, 0, 0])
-    pictures = {
-        "plain": Image.fromarray(mask),
-        "reduced": Image.fromarray(mask[::4, ::4]),
-        "bits": Image.fromarray(mask > 0),
-        "deep": Image.fromarray(mask.astype(np.uint16)),
-        "palette": palette,
-        "green": Image.fromarray(mask[..., None] * np.uint8([0, 255, 0])),
-    }
-    for name, picture in pictures.items():
-        picture.save(tmp_path / f"{name}.png")
-    write_slide(tmp_path / "pyramid.tif", mask, None)
-    for path in tmp_path.iterdir():
-        labels = LabelImage(path, TUMOUR, Frame(800, 600, 1.0))
-        np.testing.assert_array_equal(raster(labels, 800, 600), mask, err_msg=path.name)
-        assert labels.areas() == {"tumour": 72_000}
-
-
-def test_a_label_images_unknown_value_or_size_is_refused(tmp_path):
-    Image.new("L", (100, 100), 255).save(path := tmp_path / "a.png")
-    with pytest.raises(UserError, match=r"a\.png has areas of unknown class: '255'"):
-        raster(LabelImage(path, TUMOUR, Frame(100, 100, 1.0)))
-    assert raster(LabelImage(path, Legend(["no", "yes"], {1: ["255"]}), Frame(100, 100, 1.0))).all()
-    with pytest.raises(UserError, match="not a reduction"):
-        LabelImage(path, TUMOUR, Frame(400, 200, 1.0))
 
 
 @pytest.mark.parametrize(

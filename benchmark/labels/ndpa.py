@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from benchmark.labels.shapes import Drawing, Frame, ellipse, enclosed, number
+from benchmark.labels.shapes import Drawing, Frame, ellipse, enclosed, is_closed, number
 
 MARKS = {"pin": "points", "pointer": "lines", "linearmeasure": "lines"}
 
@@ -22,11 +22,12 @@ def read_ndpa(root: Element, frame: Frame | None) -> Drawing:
     for view in root.iter("ndpviewstate"):
         for annotation in view.findall("annotation"):
             kind = annotation.get("type", "")
+            points = [place(point) for point in annotation.iter("point")]
             if kind == "circle":
                 radius = number(annotation.findtext("radius")) / nanometres
                 outline = ellipse(np.add(place(annotation), [[-radius], [radius]]))
-            elif kind == "freehand" and annotation.findtext("closed") != "0":
-                outline = enclosed([place(point) for point in annotation.iter("point")])
+            elif kind == "freehand" and (annotation.findtext("closed") != "0" or is_closed(points)):
+                outline = enclosed(points)
             elif kind == "freehand" or kind in MARKS:
                 drawing.not_drawn[MARKS.get(kind, "lines")] += 1
                 continue

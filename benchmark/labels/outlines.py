@@ -8,7 +8,8 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from benchmark.labels.legend import BACKGROUND, IGNORE, MARKER, REGION, SKIP, UNCLASSIFIED, Legend
+from benchmark.labels.classifying import check_first_class, classify
+from benchmark.labels.legend import BACKGROUND, IGNORE, MARKER, REGION, SKIP, Legend
 from benchmark.labels.shapes import Drawing
 
 Floats = NDArray[np.float64]
@@ -26,11 +27,13 @@ class Outlines:
         file: object = None,
         unlabelled: int = BACKGROUND,
         promote: tuple[int, int] | None = None,
+        is_prediction: bool = False,
     ) -> None:
         self.is_empty = not drawing.shapes
         self.not_drawn = Counter(drawing.not_drawn)
         self._classes = legend.classes
-        shapes, values = _classify(drawing, legend, file)
+        shapes = np.array([shape.geometry for shape in drawing.shapes], object)
+        values = classify(drawing.shapes, legend, file)
         if promote:
             self._promote(shapes, values, *promote)
         if skipped := int((values == SKIP).sum()):
@@ -40,8 +43,10 @@ class Outlines:
         self._region = shapely.union_all(regions) if len(regions) else None
         self._unlabelled = BACKGROUND if len(regions) else unlabelled
         self.lacks_region = legend.marks_regions and not len(regions)
+        if self._unlabelled == BACKGROUND and not is_prediction:
+            check_first_class(drawing, values, self._region, legend, file)
 
-        drawn = ~np.isin(values, (MARKER, REGION, SKIP))
+        drawn = legend.is_painted(values)
         order = np.lexsort((values[drawn], -shapely.area(shapes[drawn])))
         self._shapes, self._values = shapes[drawn][order], values[drawn][order]
         self._tree = shapely.STRtree(self._shapes)
@@ -95,18 +100,6 @@ class Outlines:
             values[holders] = target
             if not len(holders):
                 self.not_drawn[f"markers outside any {self._classes[source]}"] += 1
-
-
-def _classify(drawing: Drawing, legend: Legend, file: object) -> tuple[NDArray[np.object_], Mask]:
-    names = {(shape.name, shape.colour) for shape in drawing.shapes}
-    values = {pair: legend.find(*pair) for pair in names}
-    unknown = {name or colour or UNCLASSIFIED for (name, colour), v in values.items() if v is None}
-    if unknown:
-        raise legend.unknown(file, sorted(unknown))
-    return (
-        np.array([shape.geometry for shape in drawing.shapes], object),
-        np.array([values[shape.name, shape.colour] for shape in drawing.shapes], np.uint8),
-    )
 
 
 def _edges(geometry: BaseGeometry) -> Floats:

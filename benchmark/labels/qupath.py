@@ -7,7 +7,7 @@ import shapely
 from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
-from benchmark.labels.shapes import Drawing, Frame, enclosed
+from benchmark.labels.shapes import Drawing, Frame, Shape, enclosed, is_closed, texts
 
 MARKS = {
     "Point": "points",
@@ -16,21 +16,31 @@ MARKS = {
     "MultiLineString": "lines",
 }
 ANNOTATIONS = ("annotation", "PathAnnotationObject")
+CELLS = ("cell", "PathCellObject")
+NAME_KEYS = ("name", "label", "class", "class_name", "className", "category")
+"""Where QuPath, or another program, may say what a shape without a classification is."""
 PREDICTED = MINORITY_PART, SPECK = "Predicted minority stage", "Predicted speck"
-"""The names of the only detections that are drawn: those that `predict` writes."""
+"""The names of the detections that `predict` writes, which are drawn like annotations."""
 
 
-def read_qupath(document: Any, frame: Frame | None) -> Drawing:
+def read_qupath(document: Any, frame: Frame | None, detections: bool = False) -> Drawing:
     drawing = Drawing()
     origin = frame.scan_origin if frame else (0.0, 0.0)
     for feature in _features(document):
         properties = feature.get("properties") or {}
-        is_predicted = properties.get("name") in PREDICTED
-        if not (is_predicted or _object_type(feature, properties) in ANNOTATIONS):
+        kind = _object_type(feature, properties)
+        is_drawn = kind in ANNOTATIONS or properties.get("name") in PREDICTED
+        if not (is_drawn or detections):
             drawing.not_drawn["detections"] += 1
         elif parts := list(_polygons(feature["geometry"], drawing)):
             whole = parts[0] if len(parts) == 1 else shapely.union_all(parts)
-            drawing.add(affinity.translate(whole, *origin), _class_name(properties))
+            placed, name = affinity.translate(whole, *origin), _class_name(properties)
+            own = () if name else texts(map(properties.get, NAME_KEYS))
+            if is_drawn:
+                drawing.add(placed, name, texts=own)
+            elif placed.area > 0:
+                found = drawing.cells if kind in CELLS else drawing.detections
+                found.append(Shape(placed, name, texts=own))
     return drawing
 
 
@@ -42,7 +52,7 @@ def _features(document: Any) -> list[Any]:
     if document["type"] == "FeatureCollection":
         return _features(document["features"])
     if document["type"] != "Feature":
-        return [{"geometry": document}]
+        return [{"geometry": document, "properties": document.get("properties")}]
     properties = document.get("properties") or {}
     children = _features(properties.get("childObjects", properties.get("children", [])))
     return [document, *children]
@@ -68,6 +78,10 @@ def _polygons(geometry: Any, drawing: Drawing) -> Iterator[BaseGeometry]:
     kind = geometry["type"] if geometry else None
     if kind is None:
         drawing.not_drawn["outlines without area"] += 1
+    elif kind == "LineString" and is_closed(geometry["coordinates"]):
+        yield enclosed(geometry["coordinates"])
+    elif kind == "MultiLineString" and any(map(is_closed, geometry["coordinates"])):
+        raise ValueError("it has closed outlines in a MultiLineString. Export them as polygons")
     elif kind in MARKS:
         drawing.not_drawn[MARKS[kind]] += 1
     elif kind == "GeometryCollection":

@@ -1,13 +1,17 @@
 """What every outline format is read into: named, valid geometry in level-0 pixels."""
 
+import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 from numpy.typing import ArrayLike, NDArray
 from shapely.geometry.base import BaseGeometry
+
+from benchmark.labels.legend import UNCLASSIFIED
 
 MAX_COORDINATE = 1e9
 MAX_TANGLE = 300
@@ -29,6 +33,20 @@ class Shape(NamedTuple):
     name: str | None
     colour: str | None = None
     """As #rrggbb. It stands for the name where there is none."""
+    texts: tuple[str, ...] = ()
+    """What else is written on it: a class, or only a remark."""
+    layer_texts: tuple[str, ...] = ()
+
+    @property
+    def all_texts(self) -> tuple[str, ...]:
+        return self.texts + self.layer_texts
+
+    @property
+    def label(self) -> str:
+        """What to call it where no card gives its class. "Layer 1" is HALO's name for any layer."""
+        if self.texts and re.fullmatch(r"(Layer \d+)?", self.name or ""):
+            return self.texts[0]
+        return self.name or self.colour or UNCLASSIFIED
 
 
 @dataclass
@@ -36,12 +54,34 @@ class Drawing:
     shapes: list[Shape] = field(default_factory=list)
     not_drawn: Counter[str] = field(default_factory=Counter)
     """How many objects of each kind enclose no area or are not annotations."""
+    detections: list[Shape] = field(default_factory=list)
+    cells: list[Shape] = field(default_factory=list)
+    """QuPath's detections and cells, which are read only from predictions."""
+    canvas: BaseGeometry | None = None
+    """The whole slide, if its size is known."""
 
-    def add(self, geometry: BaseGeometry, name: str | None, colour: str | None = None) -> None:
+    def add(
+        self,
+        geometry: BaseGeometry,
+        name: str | None,
+        colour: str | None = None,
+        texts: tuple[str, ...] = (),
+        layer_texts: tuple[str, ...] = (),
+    ) -> None:
         if geometry.area > 0:
-            self.shapes.append(Shape(geometry, (name or "").strip() or None, colour))
+            name = (name or "").strip() or None
+            self.shapes.append(Shape(geometry, name, colour, texts, layer_texts))
         else:
             self.not_drawn["outlines without area"] += 1
+
+
+def texts(found: Iterable[object]) -> tuple[str, ...]:
+    return tuple(filter(None, (str(each).strip() for each in found if isinstance(each, str | int))))
+
+
+def is_closed(vertices: Sequence[Any]) -> bool:
+    """A line that ends where it began is an outline, whatever its file calls it."""
+    return len(vertices) > 3 and vertices[0] == vertices[-1]
 
 
 def enclosed(vertices: ArrayLike) -> BaseGeometry:

@@ -8,18 +8,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 
 from benchmark.console import meter
+from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.discovery import LABEL_SUFFIXES
 from benchmark.datasets.findings import MAX_OFF_SLIDE
 from benchmark.datasets.naming import folded, slide_id, without_label_word
 from benchmark.datasets.store import SlidePatches
-from benchmark.datasets.survey import SurveyedSlide, open_labels
+from benchmark.datasets.survey import SurveyedSlide
 from benchmark.errors import UserError
+from benchmark.labels.classifying import meaning
 from benchmark.labels.files import LabelFile
-from benchmark.labels.legend import BACKGROUND
-from benchmark.labels.truth import pixel_centres
+from benchmark.labels.images import LabelImage
+from benchmark.labels.legend import BACKGROUND, Legend
+from benchmark.labels.outlines import Outlines
+from benchmark.labels.shapes import Drawing, Frame, Shape
+from benchmark.labels.truth import Labels, pixel_centres
 from benchmark.scoring.cohorts import describe_cohort
 from benchmark.scoring.results import HeldOut, Result, RunRecord, demo_notice
 from benchmark.scoring.tally import Patch, Predictions, save_result, without_ignored
@@ -89,11 +95,42 @@ def _find_files(cohort: Cohort, slides: list[SurveyedSlide], folder: Path) -> li
     return files
 
 
+def _open(file: LabelFile, card: Card, frame: Frame) -> Labels:
+    legend = card.model_copy(update={"region": (), "skip": card.skip + card.region}).legend()
+    if file.is_image:
+        return LabelImage(file.path, legend, frame)
+    drawing = file.drawing(frame, is_prediction=True)
+    drawing.shapes = _predicted_shapes(drawing, legend, file)
+    if not drawing.shapes and drawing.not_drawn.keys() & {"points", "lines"}:
+        raise UserError(f"{file} holds points or lines, and no area. Export polygons.")
+    return Outlines(drawing, legend, file, promote=card.promotion(), is_prediction=True)
+
+
+def _predicted_shapes(drawing: Drawing, legend: Legend, file: LabelFile) -> list[Shape]:
+    """QuPath's classifiers make annotations or detections, and either may be the prediction."""
+    meanings = [meaning(shape, legend, file) for shape in drawing.shapes]
+    if any(value in range(1, len(legend.classes)) for value in meanings):
+        # Cells and unclassified tiles only subdivide the predicted areas.
+        detections = [
+            each
+            for each in drawing.detections
+            if each.name or meaning(each, legend, file) is not None
+        ]
+    else:
+        detections = drawing.detections + drawing.cells
+    # An annotation without a class that holds detections is where they were sought.
+    tree = shapely.STRtree([each.geometry for each in detections])
+    return detections + [
+        shape
+        for shape, value in zip(drawing.shapes, meanings, strict=True)
+        if shape.name or value is not None or not len(tree.query(shape.geometry, "intersects"))
+    ]
+
+
 def _patches(slide: SurveyedSlide, file: LabelFile) -> Iterator[Patch]:
     """A prediction cannot excuse itself from any pixel: what it would ignore is background."""
     card, frame = slide.card, slide.survey.frame
-    card = card.model_copy(update={"region": (), "skip": card.skip + card.region})
-    labels = open_labels(card, replace(slide.entry, labels=(file,), partial=False), frame)
+    labels = _open(file, card, frame)
     with closing(labels), closing(SlidePatches(slide, "tissue")) as patches:
         if (outside := labels.share_outside(frame.width, frame.height)) > MAX_OFF_SLIDE:
             raise UserError(f"{outside:.0%} of {file} lies off its slide. Is it in level-0 pixels?")
