@@ -200,9 +200,9 @@ def test_labels_off_the_tissue_are_measured_and_counted_as_missed(root, workspac
 def test_a_corrupt_tile_is_reported_with_its_place_and_ignored(root, workspace):
     make_cohort(root)
     slide = write_slide(root / "slides/s0.tif", canvas(1536, 1024), compression="jpeg")
-    corrupt_tile(slide, 1, midway=True)
+    corrupt_tile(slide, 2, midway=True)
     cohort = load(root, workspace)
-    assert "(256, 0) at level 0" in problems(cohort, blocking=False) and not cohort.blocked
+    assert "(512, 0) at level 0" in problems(cohort, blocking=False) and not cohort.blocked
     assert sum(by_id(cohort)["s0"].survey.pixels) == 23 * 256**2
 
 
