@@ -12,6 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from making import (
     CARD,
+    PINK,
+    WHITE,
     canvas,
     corrupt_tile,
     feature,
@@ -218,3 +220,12 @@ def test_a_fallback_does_not_settle_a_resolution_that_the_file_contradicts(root,
     assert "1 × 2" in problem.message
     write(root / "dataset.toml", CARD + "slide_mpp = { s0 = 1.0 }\n")
     assert surveyed(root, workspace).survey.mpp == 1
+
+
+def test_pen_is_noted_and_is_no_part_of_the_tissue_area(root, workspace):
+    boxes = [((0, 0, 768, 512), PINK), ((1280, 128, 1600, 896), (30, 140, 70))]
+    write_slide(make_cohort(root, slides=1) / "slides/s0.tif", canvas(2048, 1024, WHITE, boxes))
+    survey = surveyed(root, workspace).survey
+    assert survey.tissue_mm2 == pytest.approx(0.768 * 0.512, rel=0.05)
+    [note] = survey.problems
+    assert "looks like pen" in note.message and not note.blocking
