@@ -48,7 +48,7 @@ def check_contract(model: Model, scale: Scale, overfit: bool) -> list[str]:
         segmenter = Segmenter(model, CLASSES, scale, encoder=encoder)
         return segmenter.to(memory_format=torch.channels_last)
 
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), model.architecture.running():
         torch.manual_seed(0)
         batch = example_batch(scale.size)
         with checking("building"):

@@ -2,15 +2,20 @@
 
 import importlib.util
 import inspect
+import pickle
 import re
+import sys
 from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
+import cloudpickle
 from torch import Tensor, nn
 
 from baselines.scale import Scale
+from baselines.user_code import Plugin, running_plugin
 from gncaf import Bottleneck
 from gncaf.encoders import PatchEncoder
 from gncaf.pixels import UNIT, Normalisation
@@ -19,9 +24,6 @@ from gncaf.weights import HubWeights, State
 Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
 Variant = Literal["gncaf", "gncaf-self", "gncaf-shuffled"]
 """GNCAF, and two controls with the same parameters: no neighbours, and another patch's."""
-
-loading_plugin: ContextVar[str | None] = ContextVar("loading_plugin", default=None)
-"""The name of the plugin module that is being imported, if any."""
 
 
 class RegistryError(Exception):
@@ -50,7 +52,17 @@ class Architecture:
     deterministic: bool
     requires: str | None
     version: str
-    plugin: str | None
+    plugin: Plugin | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process runs the plugin's pinned code, or is sent what a script defined."""
+        if self.plugin and not self.plugin.module:
+            return _from_script, (cloudpickle.dumps(vars(self) | {"plugin": None}), self.plugin)
+        return _from_registry, (self.name, self.plugin)
+
+    def running(self) -> AbstractContextManager[None]:
+        """The context in which its code finds its own modules."""
+        return self.plugin.running() if self.plugin else nullcontext()
 
     @property
     def is_installed(self) -> bool:
@@ -63,9 +75,10 @@ class Architecture:
         self, num_classes: int, scale: Scale, encoder: PatchEncoder | None = None
     ) -> nn.Module:
         offered = {"scale": scale, "encoder": encoder}
-        return self.factory(
-            num_classes, **{name: offered[name] for name in offered if self.accepts(name)}
-        )
+        with self.running():
+            return self.factory(
+                num_classes, **{name: offered[name] for name in offered if self.accepts(name)}
+            )
 
 
 @dataclass(frozen=True)
@@ -92,6 +105,9 @@ class Model:
     @property
     def uses_encoder(self) -> bool:
         return bool(self.variant) or self.architecture.accepts("encoder")
+
+    def with_plugin(self, plugin: Plugin) -> "Model":
+        return replace(self, architecture=replace(self.architecture, plugin=plugin))
 
 
 _MODELS: dict[str, Model] = {}
@@ -123,6 +139,10 @@ def register(
                 f"{name!r} cannot name a model: use lower-case letters, digits, '.', '_' and '-'. "
                 "Any text can be its title=."
             )
+        plugin = running_plugin.get() or _calling_script(factory)
+        earlier = _MODELS[name].architecture.plugin if name in _MODELS else None
+        if earlier and plugin and not (earlier.module or plugin.module):  # A cell, run again.
+            unregister(earlier)
         if name in _MODELS:
             raise RegistryError(f"The name {name!r} is taken. Registered: {_choices()}.")
         architecture = Architecture(
@@ -135,11 +155,11 @@ def register(
             auxiliary_loss=auxiliary_loss,
             pretrained=pretrained,
             # Built-in models start from ImageNet at most. A plugin may load anything.
-            pretrained_on_tcga=pretrained_on_tcga if loading_plugin.get() else False,
+            pretrained_on_tcga=pretrained_on_tcga if plugin else bool(pretrained_on_tcga),
             deterministic=deterministic,
             requires=requires,
             version=version,
-            plugin=loading_plugin.get(),
+            plugin=plugin,
         )
         for variant in (None, *get_args(Variant)) if bottleneck else (None,):
             model = Model(architecture, variant)
@@ -147,6 +167,11 @@ def register(
         return factory
 
     return add
+
+
+def unregister(plugin: Plugin) -> None:
+    for name in [name for name, model in _MODELS.items() if model.architecture.plugin is plugin]:
+        del _MODELS[name]
 
 
 def models() -> list[Model]:
@@ -173,3 +198,27 @@ def find_model(name: str) -> Model:
 
 def _choices() -> str:
     return ", ".join(name for name, model in _MODELS.items() if not model.variant)
+
+
+def _calling_script(factory: Callable[..., object]) -> Plugin | None:
+    """A plugin for code that calls `register` by itself. None while the built-in models load."""
+    if not hasattr(sys.modules["baselines"], "__all__"):
+        return None
+    script = getattr(sys.modules["__main__"], "__file__", "script")
+    plugin = Plugin("", Path(script).resolve().parent)
+    with suppress(OSError, TypeError):  # The probe batch tells apart what has no source.
+        plugin.sources[Path("<factory>")] = inspect.getsource(factory).encode()
+    return plugin
+
+
+def _from_script(fields: bytes, plugin: Plugin) -> Architecture:
+    with plugin.running():
+        return Architecture(**pickle.loads(fields) | {"plugin": plugin})
+
+
+def _from_registry(name: str, plugin: Plugin | None) -> Architecture:
+    from baselines.plugins import load
+
+    if plugin and not (name in _MODELS and _MODELS[name].architecture.plugin is plugin):
+        load(plugin)
+    return _MODELS[name].architecture

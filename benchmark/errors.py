@@ -17,7 +17,11 @@ class UserError(Exception):
 def is_users_mistake(error: BaseException) -> bool:
     # The model packages' errors can only have been raised if those packages are loaded, and
     # loading them here would bring in torch.
-    elsewhere = {"gncaf.weights": "WeightsError", "baselines.registry": "RegistryError"}
+    elsewhere = {
+        "gncaf.weights": "WeightsError",
+        "baselines.registry": "RegistryError",
+        "baselines.user_code": "ChangedCodeError",
+    }
     loaded = [getattr(sys.modules[m], name) for m, name in elsewhere.items() if m in sys.modules]
     return isinstance(error, (UserError, OSError, *loaded))
 

@@ -28,7 +28,10 @@ class Workspace:
         return self.root / "checks" / slug(dataset) / "index.html"
 
     def run(self, dataset: str, model: str, seed: int, run_key: str) -> Path:
-        return self.root / "runs" / slug(dataset) / slug(model) / f"seed{seed}-{run_key}"
+        return self.runs(dataset, model) / f"seed{seed}-{run_key}"
+
+    def runs(self, dataset: str, model: str) -> Path:
+        return self.root / "runs" / slug(dataset) / slug(model)
 
     def scoring(self, dataset: str, model: str, seed: int, scoring_key: str) -> Path:
         """For counts that are not a run's own: on another cohort, or of another program."""
@@ -36,6 +39,9 @@ class Workspace:
 
     def encoder(self, sha256: str) -> Path:
         return self.root / "encoders" / sha256
+
+    def revisions(self, architecture_key: str) -> Path:
+        return self.root / "revisions" / f"{architecture_key}.json"
 
     @property
     def slurm_logs(self) -> Path:

@@ -6,7 +6,6 @@ import torch
 from baselines.registry import find_model
 from benchmark.errors import UserError
 from benchmark.settings import SCALES
-from benchmark.suites.estimate import made_up_batch
 from benchmark.training import step
 from benchmark.training.blueprint import Blueprint
 from benchmark.training.device import Device, choose_devices
@@ -28,14 +27,14 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 def blueprint(name):
     encoder = Sources({}).encoder(DEMO) if find_model(name).uses_encoder else None
-    return Blueprint(name, 4, DEMO, None, encoder, ())
+    return Blueprint(find_model(name), 4, DEMO, None, encoder)
 
 
 def trained(device, name="unet+gncaf", accelerate_at=0):
     """The weights and losses of four steps, and how they were taken."""
     torch.manual_seed(0)
     model, losses = device.place(blueprint(name).build()), []
-    batches = [made_up_batch(blueprint(name), 4) for _ in range(4)]
+    batches = [{k: v[n::4] for k, v in blueprint(name).example_batch(16).items()} for n in range(4)]
     take = step.Step(model, DEMO, device)
     for number, batch in enumerate(batches):
         if number == accelerate_at:
@@ -117,7 +116,7 @@ def test_each_gpu_gets_one_job(monkeypatch):
 def test_no_step_reads_a_value_back_or_leaves_a_tensor_on_the_host(name):
     device, plan = Device("meta", 1), blueprint(f"{name}+gncaf")
     model = device.place(plan.build())
-    model.loss(device.send(made_up_batch(plan, 2))).backward()
+    model.loss(device.send(plan.example_batch(2))).backward()
     assert all(each.grad.is_meta for each in model.parameters())
 
 
@@ -126,7 +125,7 @@ def test_no_step_reads_a_value_back_or_leaves_a_tensor_on_the_host(name):
 def test_every_model_traces_as_one_graph(name):
     torch.compiler.reset()
     plan = blueprint(f"{name}+gncaf")
-    model, batch = plan.build().eval(), made_up_batch(plan, 2)
+    model, batch = plan.build().eval(), plan.example_batch(2)
     whole = torch.compile(model.loss, fullgraph=True, dynamic=False, backend="eager")
     torch.testing.assert_close(whole(batch), model.loss(batch))
     model.train()

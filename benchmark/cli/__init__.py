@@ -7,6 +7,7 @@ import warnings
 import typer
 
 from benchmark.cli import boards, cohorts, contract, listing, reports, runs, trained
+from benchmark.cli.options import StrictCommand
 
 app = typer.Typer(
     help="Benchmarks for whole-slide segmentation, with and without GNCAF.",
@@ -20,8 +21,8 @@ for command in (
     *(cohorts.check, cohorts.inspect, cohorts.split, runs.prepare, runs.fetch),
     *(trained.predict, trained.evaluate, reports.score, contract.test_model),
 ):
-    app.command()(command)
-app.command("list")(listing.list_registered)
+    app.command(cls=StrictCommand)(command)
+app.command("list", cls=StrictCommand)(listing.list_registered)
 app.add_typer(boards.app, name="leaderboard")
 
 

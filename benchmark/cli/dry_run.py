@@ -25,7 +25,7 @@ def show_plans(
     runs, pending = {str(run): run for plan in plans for run in plan.runs}, unfinished(plans)
     left = set(map(str, pending))
     preparation = Preparation.for_runs(pending, choices.part, plans[0].workspace)
-    weights, checkpoints = runs_bytes(pending, len(devices), pretrained=False)
+    weights, checkpoints = runs_bytes(pending, len(devices))
     disk = {
         "required_bytes": preparation.required_bytes,
         "optional_bytes": preparation.optional_bytes,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
+from typer.core import TyperCommand
 
 WORKDIR = Path("work_dirs")
 MAX_SEED = 2**31 - 1
@@ -74,13 +75,26 @@ Json = Annotated[
 ]
 
 
+class StrictCommand(TyperCommand):
+    """Refuses an option that takes one value and is given several. The last would win unseen."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            takes_one = not (option.multiple or getattr(option, "is_flag", False))
+            if takes_one and given.count(option) > 1:
+                raise BadParameter("It is given more than once.", ctx, param_hint=option.opts[0])
+        return super().parse_args(ctx, args)
+
+
 def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
-    parsed = {}
+    parsed: dict[str, str] = {}
     for value in values or ():
         name, separator, rest = value.partition("=")
         if not separator:
             raise BadParameter(f"{value!r} is not NAME=VALUE.", param_hint=flag)
-        parsed[name.strip().lower()] = rest.strip()
+        if parsed.setdefault(name.strip().lower(), rest.strip()) != rest.strip():
+            raise BadParameter(f"{name.strip()} is given two values. Keep one.", param_hint=flag)
     return parsed
 
 

@@ -185,7 +185,9 @@ def _choices(
     return Choices(
         scale="demo" if scale == "demo" else "paper",
         models=flags.names(models),
-        settings=flags.pairs("--set", changes) | ({"encoder": encoder} if encoder else {}),
+        settings=flags.pairs(
+            "--set", [*(changes or ()), *([f"encoder={encoder}"] if encoder else ())]
+        ),
         weights={
             name: Path(file).expanduser()
             for name, file in flags.pairs("--weights", weights).items()

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from benchmark.datasets.store import SlidePatches, View
 from benchmark.datasets.survey import SurveyedSlide
@@ -16,11 +15,11 @@ from benchmark.errors import UserError
 from benchmark.parallel import cores
 from benchmark.scoring.results import HeldOut
 from benchmark.storage import key
-from benchmark.suites.jobs import Failure, Job, run_jobs
+from benchmark.suites.jobs import Job, run_jobs
 from benchmark.suites.prepare import Preparation
 from benchmark.training.batches import SCORING_BATCH
-from benchmark.training.blueprint import Blueprint, views_of
-from benchmark.training.device import Device
+from benchmark.training.blueprint import Blueprint
+from benchmark.training.device import Device, choose_devices
 from benchmark.training.features import BATCH as ENCODING_BATCH
 from benchmark.training.features import SlideEncoder
 from benchmark.training.inference import Predictor, Report
@@ -28,7 +27,6 @@ from benchmark.training.loop import validation_steps
 from benchmark.training.run import Run
 from benchmark.training.sources import FeatureSource
 from benchmark.training.step import Step
-from gncaf.graph import diamond
 
 TIMED_SECONDS = 1.0
 SMALL_BATCH = 2
@@ -52,18 +50,23 @@ class RunsBytes(NamedTuple):
     """At most, and only while they train."""
 
 
-def runs_bytes(runs: Sequence[Run], at_a_time: int, pretrained: bool) -> RunsBytes:
-    """Build each model once, to weigh it. With `pretrained`, a wrong file of weights is an error
-    now, and not when its model's turn comes."""
-    cpus = [Device("cpu", threads=1)] * min(cores(), 4)
-    sizes = _for_each_model("Building models", partial(_weigh, pretrained), runs, cpus)
-    for run, size in zip(runs, sizes, strict=True):
-        if isinstance(size, Failure) and pretrained and run.blueprint.start:
+def check_pretrained_weights(runs: Sequence[Run]) -> None:
+    """Make a wrong file of weights an error now, and not when its model's turn comes."""
+    started = [run for run in runs if run.blueprint.start]
+    cpus = choose_devices("cpu", small_models=True)[:4]
+    for run, failure in zip(
+        started, _for_each_model("Loading weights", _load, started, cpus), strict=True
+    ):
+        if failure and run.blueprint.start:
             name = run.blueprint.start.name
-            raise UserError(f"The pretrained start of {name} cannot be loaded. {size.message}")
-    # A model that cannot be built fails as a run, and leaves the others standing.
+            raise UserError(f"The pretrained start of {name} cannot be loaded. {failure.message}")
+
+
+def runs_bytes(runs: Sequence[Run], at_a_time: int) -> RunsBytes:
     new = sorted(
-        s for run, s in zip(runs, sizes, strict=True) if isinstance(s, int) and not run.is_trained
+        run.blueprint.identity.bytes
+        for run in runs
+        if run.blueprint.identity and not run.is_trained
     )
     encoders = {
         run.workspace.encoder(file.record.sha256): file.path.stat().st_size
@@ -103,10 +106,8 @@ def _for_each_model(
     return [values[kind] for kind in kinds]
 
 
-def _weigh(
-    pretrained: bool, blueprint: Blueprint, _side: int, _device: Device, _report: Report
-) -> int:
-    return sum(each.nbytes for each in blueprint.build(pretrained).state_dict().values())
+def _load(blueprint: Blueprint, _side: int, _device: Device, _report: Report) -> None:
+    blueprint.build()
 
 
 def _time_model(blueprint: Blueprint, side: int, device: Device, _report: Report) -> Pace:
@@ -115,7 +116,7 @@ def _time_model(blueprint: Blueprint, side: int, device: Device, _report: Report
     model = device.place(blueprint.build(pretrained=False))
     is_slow = device.name == "cpu" and settings.thinning == 1
     training, scoring = (
-        made_up_batch(blueprint, SMALL_BATCH if is_slow else size)
+        blueprint.example_batch(SMALL_BATCH if is_slow else size)
         for size in (settings.batch_size, SCORING_BATCH)
     )
     step, predictor = Step(model, settings, device), Predictor(model, device)
@@ -126,23 +127,6 @@ def _time_model(blueprint: Blueprint, side: int, device: Device, _report: Report
     loading = 0 if device.loaders else LOADING_SECONDS
     patch = predicting / len(scoring["mask"]) + loading + COUNTING_SECONDS
     return Pace(start, (stepping + loading) * settings.batch_size, patch)
-
-
-def made_up_batch(blueprint: Blueprint, size: int) -> dict[str, Tensor]:
-    def images(side: int, *leading: int) -> Tensor:
-        return torch.randint(256, (size, *leading, side, side, 3), dtype=torch.uint8)
-
-    settings, source = blueprint.settings, blueprint.encoder
-    batch = {name: images(view.size) for name, view in views_of(blueprint.model, settings).items()}
-    batch["mask"] = batch["image"][..., 0] % blueprint.classes
-    if source and blueprint.model.variant:
-        places = len(diamond(blueprint.graph.reach))
-        batch["present"] = torch.ones(size, places, dtype=torch.bool)
-        frozen = blueprint.frozen_encoder
-        batch["neighbours"] = (
-            torch.randn(size, places, source.width) if frozen else images(source.size, places)
-        )
-    return batch
 
 
 def _seconds(work: Callable[[], object]) -> float:

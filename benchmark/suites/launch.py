@@ -9,7 +9,8 @@ from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.request import find_cards, load_sound_cohorts
 from benchmark.reporting.outcome import Column, Outcome, RowOutcome, RunOutcome, read_failure
 from benchmark.scoring.results import FAILURE_FILE, HeldOut, demo_notice
-from benchmark.suites.estimate import runs_bytes
+from benchmark.suites.estimate import check_pretrained_weights, runs_bytes
+from benchmark.suites.identity import with_revision
 from benchmark.suites.plan import Choices, Plan, plans_for
 from benchmark.suites.prepare import Preparation
 from benchmark.training.blueprint import views_of
@@ -45,7 +46,8 @@ def launch(
     pending = list({run.key: run for run in unfinished(plans)}.values())
     preparation = Preparation.for_runs(pending, part, workspace)
     if pending:
-        preparation.fit_on_disk(sum(runs_bytes(pending, machines.at_a_time, pretrained=True)))
+        check_pretrained_weights(pending)
+        preparation.fit_on_disk(sum(runs_bytes(pending, machines.at_a_time)))
     for run in pending:
         (run.folder / FAILURE_FILE).unlink(missing_ok=True)
     for plan in plans:  # Stored first, so that `status` and `report` can follow the work.
@@ -89,7 +91,9 @@ def prepare_only(
     for cohort in cohorts:
         preparation.add_patches(cohort, "test", [None, *sorted(set(views))])
         if "encoder" in choices.settings:
-            preparation.add_features(cohort, "test", plan.sources.features(settings, cohort))
+            preparation.add_features(
+                cohort, "test", with_revision(plan.sources.features(settings, cohort), workspace)
+            )
     preparation.fit_on_disk()
     preparation.carry_out(devices)
     return cohorts

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmark.console import say
+from benchmark.parallel import Failure
 from benchmark.scoring.results import FAILURE_FILE, HeldOut
 from benchmark.storage import publish_text
-from benchmark.suites.jobs import Failure, Job, run_jobs
+from benchmark.suites.jobs import Job, run_jobs
 from benchmark.suites.prepare import Preparation
 from benchmark.text import counted
 from benchmark.training.device import Device

@@ -22,7 +22,9 @@ from benchmark.settings import (
     ScaleName,
     Settings,
 )
+from benchmark.suites.identity import identify
 from benchmark.suites.suite import Row, Suite, find_suite
+from benchmark.text import some
 from benchmark.training.blueprint import Blueprint
 from benchmark.training.run import Run
 from benchmark.training.sources import IMPORTED, Sources, WeightsFile
@@ -59,7 +61,7 @@ class PlannedRow:
     @property
     def label(self) -> str:
         ran = dict.fromkeys(
-            run.blueprint.encoder.name for run in self.runs if run.blueprint.encoder
+            run.blueprint.encoder.label for run in self.runs if run.blueprint.encoder
         )
         return self.template.replace("{encoder}", " / ".join(ran) or self.settings.encoder)
 
@@ -70,7 +72,9 @@ class PlannedRow:
             return False  # They bring a grid of their own.
         plans = [run.blueprint for run in self.runs]
         return all(
-            each.recipe == replace(each, settings=self.own_settings).recipe for each in plans
+            each.recipe == replace(each, settings=self.own_settings).recipe
+            and not any(file.is_users for file in each.weights)
+            for each in plans
         )
 
     def settings_for(self, card: Card | None) -> Settings:
@@ -102,23 +106,22 @@ class Plan:
             if row.model.uses_encoder and (settings := row.settings_for(card)).encoder != IMPORTED:
                 self.sources.encoder(settings)
 
-    def add(self, cohort: Cohort) -> None:
-        self.cohorts.append(cohort)
-        for row in self.rows:
-            settings = row.settings_for(cohort.card)
-            encoder = self.sources.features(settings, cohort) if row.model.uses_encoder else None
-            blueprint = Blueprint(
-                row.model.name,
-                len(cohort.card.classes),
-                settings,
-                self._start(row),
-                encoder,
-                self.choices.plugins,
-            )
+    def add(self, cohorts: Sequence[Cohort]) -> None:
+        self.cohorts += cohorts
+        places = [(row, cohort) for cohort in cohorts for row in self.rows]
+        blueprints = identify([self._blueprint(*place) for place in places], self.workspace)
+        for (row, cohort), blueprint in zip(places, blueprints, strict=True):
             row.runs.extend(
                 Run(cohort, blueprint, seed, self.choices.scale, self.workspace)
                 for seed in self.seeds
             )
+
+    def _blueprint(self, row: PlannedRow, cohort: Cohort) -> Blueprint:
+        settings = row.settings_for(cohort.card)
+        encoder = self.sources.features(settings, cohort) if row.model.uses_encoder else None
+        if encoder and encoder.encoder and settings.encoder_size:
+            settings = settings.model_copy(update={"encoder_size": encoder.size})
+        return Blueprint(row.model, len(cohort.card.classes), settings, self._start(row), encoder)
 
     def widened(self) -> "Plan":
         """With the suite's other rows too, where they are finished, so that a table can be
@@ -128,9 +131,14 @@ class Plan:
         whole = Plan(
             self.suite, replace(self.choices, models=(), rows=()), self.sources, self.workspace
         )
-        for cohort in self.cohorts:
-            whole.add(cohort)
         asked = [row.template for row in self.rows]
+        whole.rows = [
+            row
+            for row in whole.rows
+            if row.template in asked
+            or all(self.workspace.runs(c.card.name, row.model.name).exists() for c in self.cohorts)
+        ]
+        whole.add(self.cohorts)
         whole.rows = [
             row
             for row in whole.rows
@@ -161,8 +169,12 @@ class Plan:
         return self.sources.start(architecture.name, architecture.pretrained.weights)
 
     def _chosen_rows(self) -> list[Row]:
+        if self.choices.rows and self.choices.models:
+            raise UserError("Choose rows with --models or with --rows, not with both.")
         if self.choices.rows:
-            return [self._named_row(name) for name in self.choices.rows]
+            return [
+                self._named_row(name) for name in dict.fromkeys(map(str.lower, self.choices.rows))
+            ]
         asked = list(dict.fromkeys(find_model(name).name for name in self.choices.models))
         rows = [row for row in self.suite.rows if not asked or find_model(row.model).name in asked]
         if not asked and self.suite.takes_plugins:
@@ -174,6 +186,12 @@ class Plan:
 
     def _named_row(self, name: str) -> Row:
         rows = {row.id: row for row in self.suite.rows}
+        if len(named := [row for row in self.suite.rows if row.id == name.lower()]) > 1:
+            labels = some(repr(row.label or row.model) for row in named)
+            raise UserError(
+                f"--rows: {name!r} could be any of {labels}. Give each row a label that starts "
+                "with a word of its own."
+            )
         if name.lower() not in rows:
             raise UserError(
                 f"--rows: {self.suite.name} has no row {name!r}. Choose from: {', '.join(rows)}."
@@ -241,8 +259,8 @@ def make_plans(
     cohorts = {
         each.card.name: each for each in load_sound_cohorts(cards, splits, workspace, not dry_run)
     }
-    for plan, card in pairs:
-        plan.add(cohorts[card.name])
+    for plan in plans:
+        plan.add([cohorts[card.name] for each, card in pairs if each is plan])
     return plans
 
 

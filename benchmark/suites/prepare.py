@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from rich.filesize import decimal
+
 from benchmark.console import say
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.imported import read_features
@@ -71,7 +73,7 @@ class Preparation:
         views = {view for plan in plans for view in views_of(plan.model, plan.settings).values()}
         self.add_patches(cohort, part, [None, *sorted(views)])
         frozen = [plan.frozen_encoder for plan in plans if plan.frozen_encoder]
-        for source in {(each.name, each.size): each for each in frozen}.values():
+        for source in {(each.name, each.size, each.fast): each for each in frozen}.values():
             self.add_features(cohort, part, source)
         for size, reach in {
             (plan.encoder.size, plan.graph.reach)
@@ -120,8 +122,8 @@ class Preparation:
         ):
             if (spare := shutil.disk_usage(folder).free - needed) < 0:
                 raise UserError(
-                    f"The work needs {needed / 1e9:.1f} GB in {folder}, which has "
-                    f"{(spare + needed) / 1e9:.1f} GB free. "
+                    f"The work needs {decimal(needed)} in {folder}, which has "
+                    f"{decimal(spare + needed)} free. "
                     "Make room, or choose other places with --workdir DIR and --cache DIR."
                 )
         if self.optional_bytes > OPTIONAL_DISK_SHARE * spare:

@@ -12,9 +12,9 @@ from submitit.core.utils import FailedJobError
 
 from benchmark.console import meter, say
 from benchmark.errors import UserError
+from benchmark.parallel import Failure
 from benchmark.scoring.results import FAILURE_FILE, HeldOut
 from benchmark.storage import lock, publish_text
-from benchmark.suites.jobs import Failure
 from benchmark.suites.local import Local, record_failure
 from benchmark.suites.prepare import Preparation
 from benchmark.suites.site import JOB_FILE, Site, job_of, queued_jobs

@@ -1,12 +1,11 @@
 """What has become of each run of a stored plan. It needs neither slides nor torch."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from filelock import Timeout
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 from benchmark.reporting.outcome import Outcome, RunOutcome
 from benchmark.scoring.results import CHECKPOINT_FILE
@@ -50,6 +49,10 @@ def _state(run: RunOutcome, queued: set[str]) -> tuple[State, str]:
 
 
 def _progress(folder: Path) -> str:
-    with suppress(FileNotFoundError), safe_open(folder / CHECKPOINT_FILE, "np") as file:
-        return f"saved at step {json.loads(file.metadata()['history'])['curve'][-1]['step']:,}"
-    return ""
+    try:
+        with safe_open(folder / CHECKPOINT_FILE, "np") as file:
+            return f"saved at step {json.loads(file.metadata()['history'])['curve'][-1]['step']:,}"
+    except FileNotFoundError:
+        return ""
+    except (SafetensorError, LookupError, TypeError, ValueError):
+        return f"{folder / CHECKPOINT_FILE} is damaged; delete it to train afresh"

@@ -1,33 +1,84 @@
 """All that it takes to build a model and to feed it, whether it is to be trained or used."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from baselines.plugins import load_plugins
-from baselines.registry import Model, find_model
+import torch
+from torch import Tensor
+
+from baselines.registry import Model
 from baselines.scale import Scale
 from baselines.segmenter import ContextOptions, Segmenter
 from benchmark.datasets.store import View
 from benchmark.settings import ENCODER_SETTINGS, GNCAF_SETTINGS, Settings
+from benchmark.storage import key
 from benchmark.training.batches import Inputs
 from benchmark.training.neighbourhoods import Context, Features
+from benchmark.training.probe import Outputs
 from benchmark.training.sources import FeatureSource, WeightsFile
 from gncaf import GraphOptions
+from gncaf.graph import diamond
+
+MAX_PROBED_SIZE = 256
+ARCHITECTURE_SETTINGS = {"size", "thinning"} | GNCAF_SETTINGS
+
+
+class Identity(NamedTuple):
+    """What probing found out about a model's code."""
+
+    revision: str
+    library: str
+    """A digest of the built-in models' source at that time."""
+    initial_weights: Outputs | None
+    """For a plugin, which may read files in ways that cannot be seen."""
+    bytes: int
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    model_name: str
+    model: Model
     classes: int
     settings: Settings
     start: WeightsFile | None
     encoder: FeatureSource | None
-    plugins: tuple[Path, ...]
+    identity: Identity | None = None
 
     @property
-    def model(self) -> Model:
-        load_plugins(self.plugins)
-        return find_model(self.model_name)
+    def model_name(self) -> str:
+        return self.model.name
+
+    @property
+    def architecture_key(self) -> str:
+        """The same for blueprints that build the same network."""
+        shape = {name: each for name, each in self.recipe.items() if name in ARCHITECTURE_SETTINGS}
+        encoder = self.encoder and (self.encoder.architecture_key, self.encoder.width)
+        return key(self.model_name, self.classes, shape, encoder)
+
+    def for_probing(self) -> "Blueprint":
+        """The same network, small enough for one pass on a CPU."""
+        changes = {"size": min(self.settings.size, MAX_PROBED_SIZE), "fine_tune_encoder": False}
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def example_batch(self, size: int) -> dict[str, Tensor]:
+        """Random patches of the right shapes, and always the same ones."""
+        generator = torch.Generator().manual_seed(0)
+
+        def images(side: int, *leading: int) -> Tensor:
+            return torch.randint(256, (size, *leading, side, side, 3), generator=generator).byte()
+
+        views = views_of(self.model, self.settings)
+        batch = {name: images(view.size) for name, view in views.items()}
+        batch["mask"] = batch["image"][..., 0] % self.classes
+        if self.encoder and self.model.variant:
+            places = len(diamond(self.graph.reach))
+            batch["present"] = torch.arange(places).repeat(size, 1) % 5 != 4
+            batch["neighbours"] = (
+                torch.rand(size, places, self.encoder.width, generator=generator)
+                if self.frozen_encoder
+                else images(self.encoder.size, places)
+            )
+        return batch
 
     @property
     def recipe(self) -> dict[str, object]:
@@ -36,6 +87,16 @@ class Blueprint:
         return self.settings.model_dump(
             exclude=unread if self.model.variant else unread | GNCAF_SETTINGS
         )
+
+    @property
+    def saw_tcga(self) -> bool | None:
+        """Whether any of its weights were pretrained on TCGA slides; None if that is not known."""
+        answers = {
+            self.model.architecture.pretrained_on_tcga,
+            self.encoder.saw_tcga if self.encoder else False,
+            None if self.start and self.start.is_users else False,
+        }
+        return True in answers or (None if None in answers else False)
 
     @property
     def weights(self) -> list[WeightsFile]:
@@ -65,14 +126,15 @@ class Blueprint:
         """Without `pretrained`, no file of weights is read."""
         settings, source = self.settings, self.encoder
         width = source.width if source else 0
-        return Segmenter(
-            self.model,
-            self.classes,
-            Scale(settings.size, settings.thinning),
-            ContextOptions(width, self.graph, settings.fusion, settings.fine_tune_encoder),
-            self.start.path if self.start and pretrained else None,
-            source.build(pretrained) if source and self._runs_encoder else None,
-        )
+        with self.start.checked() if self.start and pretrained else nullcontext() as start:
+            return Segmenter(
+                self.model,
+                self.classes,
+                Scale(settings.size, settings.thinning),
+                ContextOptions(width, self.graph, settings.fusion, settings.fine_tune_encoder),
+                start,
+                source.build(pretrained) if source and self._runs_encoder else None,
+            )
 
     @property
     def _runs_encoder(self) -> bool:

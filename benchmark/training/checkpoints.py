@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 from pydantic import Field
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from benchmark.errors import reading
+from benchmark.errors import UserError, reading
 from benchmark.scoring.results import Checkpoint, Stored
 from benchmark.storage import publishing
 
@@ -35,7 +35,9 @@ class History(Stored):
     @property
     def still_improving(self) -> bool:
         *earlier, last = self.curve
-        return all(last.mf1 > each.mf1 + STILL_IMPROVING_POINTS for each in earlier)
+        return bool(earlier) and all(
+            last.mf1 > each.mf1 + STILL_IMPROVING_POINTS for each in earlier
+        )
 
 
 def snapshot(model: nn.Module) -> State:
@@ -44,7 +46,10 @@ def snapshot(model: nn.Module) -> State:
 
 def save_tensors(path: Path, tensors: State, metadata: dict[str, str]) -> None:
     with publishing(path) as draft:
-        save_file(tensors, draft, metadata)
+        try:
+            save_file(tensors, draft, metadata)
+        except SafetensorError as error:
+            raise UserError(f"{path} cannot be written: {error}. Is the disk full?") from error
         with draft.open("rb+") as file:  # Hours of work should outlast a node that loses power.
             os.fsync(file.fileno())
 

@@ -2,12 +2,14 @@
 
 import os
 import platform
+import random
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -42,6 +44,10 @@ class Device:
         return self.name.startswith("cuda")
 
     @property
+    def precision(self) -> str:
+        return "bfloat16" if self.bfloat16 else "float32"
+
+    @property
     def loaders(self) -> int:
         """Processes that assemble batches. A CPU's cores are better spent on the model."""
         return min(self.threads - 1, MAX_LOADERS) if self.is_cuda else 0
@@ -70,6 +76,9 @@ class Device:
             keep_freed_memory()
 
     def seed(self, value: int) -> None:
+        """Seed every generator that a model may draw from."""
+        random.seed(value)
+        np.random.seed(value)
         # torch.manual_seed takes a millisecond to queue calls for accelerators that are not here.
         torch.default_generator.manual_seed(value)
         if self.is_cuda:
@@ -106,7 +115,7 @@ class Device:
     def describe(self) -> dict[str, str]:
         return {
             "device": torch.cuda.get_device_name(self.name) if self.is_cuda else self.name,
-            "precision": "bfloat16" if self.bfloat16 else "float32",
+            "precision": self.precision,
             "processor": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "threads": str(self.threads),
             "system": platform.system(),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,12 +17,13 @@ from benchmark.datasets.store import SlidePatches, View, feature_rows
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.errors import UserError
 from benchmark.settings import SCALES
-from benchmark.storage import Rows
+from benchmark.storage import Rows, publish_text
 from benchmark.training.batches import load
 from benchmark.training.device import Device
 from benchmark.training.inference import Report
 from benchmark.training.sources import FeatureSource
 
+Block = NDArray[np.float32]
 BATCH = 64
 PARAMETERS_WORTH_COMPILING = 50_000_000
 
@@ -55,7 +57,7 @@ class SlideEncoder:
     """How it runs depends on the encoder and the device alone, so that sharding changes nothing."""
 
     def __init__(self, source: FeatureSource, device: Device, pretrained: bool = True) -> None:
-        device = device.set_up(SCALES["paper"])
+        device = device.set_up(SCALES["paper"].model_copy(update={"fast": source.fast}))
         network = device.place(source.build(pretrained))
         is_large = sum(each.numel() for each in network.parameters()) > PARAMETERS_WORTH_COMPILING
         self._source, self._device = source, device if is_large else replace(device, compiles=False)
@@ -81,12 +83,17 @@ class SlideEncoder:
         with closing(_Images(slides, View(self._source.size))) as images:
             stream = self._blocks(images, slides, report)
             for slide in slides:
-                rows(slide).write(blocks := islice(stream, -(-slide.survey.patches // BATCH)))
+                blocks = islice(stream, -(-slide.survey.patches // BATCH))
+                rows(slide).write(self._noting_precision(rows(slide), blocks))
                 deque(blocks, 0)  # They are left unread if another command stored them meanwhile.
+
+    def _noting_precision(self, rows: Rows, blocks: Iterator[Block]) -> Iterator[Block]:
+        publish_text(_precision_file(rows), self._device.precision)
+        yield from blocks
 
     def _blocks(
         self, images: _Images, slides: Sequence[SurveyedSlide], report: Report
-    ) -> Iterator[NDArray[np.float32]]:
+    ) -> Iterator[Block]:
         for number, batch in enumerate(load(images, range(len(images.starts)), self._device)):
             if not np.isfinite(block := self.features(batch["image"]).cpu().numpy()).all():
                 slide = slides[images.starts[number][0]].entry.id
@@ -99,3 +106,13 @@ def encode_slides(
     slides: Sequence[SurveyedSlide], source: FeatureSource, device: Device, report: Report
 ) -> None:
     SlideEncoder(source, device).encode(slides, report)
+
+
+def stored_precision(slides: Sequence[SurveyedSlide], source: FeatureSource) -> str:
+    """What the stored features were computed in, which other hardware may have done."""
+    files = (_precision_file(feature_rows(slide, source.key, source.width)) for slide in slides)
+    return ", ".join(sorted({file.read_text("utf-8") for file in files if file.exists()}))
+
+
+def _precision_file(rows: Rows) -> Path:
+    return rows.path.with_suffix(".precision")

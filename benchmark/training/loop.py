@@ -22,6 +22,7 @@ from benchmark.training.checkpoints import (
 )
 from benchmark.training.device import Device
 from benchmark.training.inference import Predictor, Report
+from benchmark.training.seeds import STEP, stream
 from benchmark.training.step import Step
 
 WARM_UP_SHARE = 0.05
@@ -59,7 +60,7 @@ def train(
         model.train()
         for step, batch in zip(steps, load(batches, steps, device), strict=True):
             # With a seed for each step, a resumed run needs no saved generator.
-            total_loss += take_step(batch, learning_rate(settings, step), seed << 32 | step + 1)
+            total_loss += take_step(batch, learning_rate(settings, step), stream(seed, STEP, step))
             report((step + 1) / settings.steps)
         if not total_loss.isfinite():
             raise UserError(

@@ -5,35 +5,44 @@ from functools import cached_property
 from pathlib import Path
 
 from filelock import Timeout
-from safetensors.torch import load_file
 
-from baselines.plugins import source_digest
 from baselines.segmenter import Segmenter
+from baselines.user_code import LIBRARY_DIGEST
 from benchmark.datasets.cohort import Cohort
-from benchmark.scoring.cohorts import describe_cohort
+from benchmark.errors import UserError
+from benchmark.scoring.cohorts import describe_cohort, save_seen_patients
 from benchmark.scoring.results import (
     CHECKPOINT_FILE,
     RECORD_FILE,
     WEIGHTS_FILE,
     HeldOut,
+    PluginRecord,
     RunRecord,
     demo_notice,
     result_file,
 )
 from benchmark.scoring.tally import save_result
 from benchmark.settings import ScaleName, departures
-from benchmark.storage import key, lock
+from benchmark.storage import key, lock, sha256
 from benchmark.training.batches import PatchSet
 from benchmark.training.blueprint import Blueprint
-from benchmark.training.checkpoints import History, save_tensors, snapshot
+from benchmark.training.checkpoints import History
 from benchmark.training.device import Device, versions
+from benchmark.training.features import stored_precision
 from benchmark.training.inference import Predictor, Report
 from benchmark.training.loop import train
-from benchmark.training.trained import keep_encoder, keep_plugin
+from benchmark.training.probe import agree, initial_outputs
+from benchmark.training.seeds import INITIAL_WEIGHTS, stream
+from benchmark.training.trained import (
+    keep_encoder,
+    keep_plugin,
+    load_trained_weights,
+    save_trained_weights,
+)
 from benchmark.workspace import Workspace
 
-VERSION = 1
-"""Raise it with any change to the loop or to a built-in model that changes results."""
+VERSION = 2
+"""Raise it with any change to the loop that changes results. Models have their revisions."""
 TRAINING_SHARE = 0.95
 
 
@@ -53,9 +62,11 @@ class Run:
     @cached_property
     def key(self) -> str:
         plan, architecture = self.blueprint, self.blueprint.model.architecture
+        assert plan.identity
         return key(
-            *(VERSION, self.cohort.key, plan.model_name, source_digest(architecture)),
-            *(architecture.version, self.seed, self.scale, plan.recipe),
+            *(VERSION, self.cohort.key, plan.model_name, plan.identity.revision),
+            *(architecture.plugin and architecture.plugin.digest, architecture.version),
+            *(self.seed, self.scale, plan.recipe),
             *(plan.start and plan.start.record.sha256, plan.encoder and plan.encoder.key),
         )
 
@@ -80,7 +91,7 @@ class Run:
     def execute(self, part: HeldOut, wait: bool, device: Device, report: Report) -> bool:
         """Do whatever is left. If another command is doing it, `wait` for that or return False."""
         try:
-            with lock(self.folder, wait):
+            with lock(self.folder, wait), self.blueprint.model.architecture.running():
                 if not self.is_finished(part):
                     self._finish(part, device.set_up(self.blueprint.settings), report)
         except Timeout:
@@ -89,12 +100,11 @@ class Run:
 
     def _finish(self, part: HeldOut, device: Device, report: Report) -> None:
         self.folder.mkdir(exist_ok=True)
-        for draft in self.folder.glob(".*"):
-            draft.unlink()
-        device.seed(self.seed << 32)
+        self._check_code(device)
+        device.seed(stream(self.seed, INITIAL_WEIGHTS))
         model = device.place(self.blueprint.build())
         if self.is_trained:
-            model.load_state_dict(load_file(self.folder / WEIGHTS_FILE))
+            load_trained_weights(self.folder, model)
         else:
             self._train(model, device, lambda done: report(TRAINING_SHARE * done))
         (self.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
@@ -107,24 +117,47 @@ class Run:
         record = RunRecord.load(self.folder / RECORD_FILE)
         save_result(self.folder, record, part, slides, predictions)
 
+    def _check_code(self, device: Device) -> None:
+        """Stop if the model is no longer the one that the key was made from."""
+        identity = self.blueprint.identity
+        assert identity
+        if identity.library != LIBRARY_DIGEST:
+            raise UserError(
+                "The code of baselines or gncaf has changed since the run was planned. Run the "
+                "command again, or restart Python."
+            )
+        if identity.initial_weights:
+            device.seed(0)
+            model = self.blueprint.for_probing().build(pretrained=False)
+            if not agree(initial_outputs(model), identity.initial_weights):
+                raise UserError(
+                    f"{self.blueprint.model_name} starts from other weights than when the run was "
+                    "planned. If a file that it loads has changed, run the command again."
+                )
+
     def _train(self, model: Segmenter, device: Device, report: Report) -> None:
         inputs, settings = self.blueprint.inputs(), self.blueprint.settings
         training = PatchSet(self.cohort.part("train"), "pool", inputs)
         validation = PatchSet(self.cohort.part("validation"), "annotated", inputs)
         checkpoint = self.folder / CHECKPOINT_FILE
+        plugin = keep_plugin(self.blueprint, self.folder)
+        keep_encoder(self.blueprint, self.folder, self.workspace)
         history = train(
             model, training, validation, settings, self.seed, device, checkpoint, report
         )
-        save_tensors(self.folder / WEIGHTS_FILE, snapshot(model), {"format": "1"})
-        keep_encoder(self.blueprint, self.folder, self.workspace)
-        self._record(model, history, device).save(self.folder / RECORD_FILE)
+        save_trained_weights(self.folder, model, self.blueprint)
+        save_seen_patients(self.cohort, self.folder, self.workspace.cache)
+        self._record(model, history, plugin, device).save(self.folder / RECORD_FILE)
 
-    def _record(self, model: Segmenter, history: History, device: Device) -> RunRecord:
+    def _record(
+        self, model: Segmenter, history: History, plugin: PluginRecord | None, device: Device
+    ) -> RunRecord:
         plan, encoder = self.blueprint, self.blueprint.encoder
-        sources = {
-            plan.model.architecture.pretrained_on_tcga,
-            encoder.saw_tcga if encoder else False,
-        }
+        hardware = device.describe() | {"step": history.manner}
+        if plan.frozen_encoder and plan.frozen_encoder.encoder:
+            hardware["feature_precision"] = stored_precision(
+                self.cohort.slides, plan.frozen_encoder
+            )
         return RunRecord(
             notice=demo_notice(self.cohort.drawn, self.scale),
             key=self.key,
@@ -133,16 +166,18 @@ class Run:
             seed=self.seed,
             scale=self.scale,
             cohort=describe_cohort(self.cohort),
-            saw_tcga=True in sources or (None if None in sources else False),
+            saw_tcga=plan.saw_tcga,
             settings=plan.recipe,
-            encoder=encoder.name if encoder else None,
-            weights={file.name: file.record for file in plan.weights},
-            plugin=keep_plugin(plan, self.folder),
+            encoder=encoder.label if encoder else None,
+            weights={file.label: file.record for file in plan.weights},
+            plugin=plugin,
+            revision=plan.identity and plan.identity.revision,
+            weights_sha256=sha256(self.folder / WEIGHTS_FILE),
             parameters=sum(parameter.numel() for parameter in model.parameters()),
             curve=history.curve,
             best_step=history.best.step,
             still_improving=history.still_improving,
             seconds=history.seconds,
             versions=versions(),
-            hardware=device.describe() | {"step": history.manner},
+            hardware=hardware,
         )

@@ -1,6 +1,7 @@
 """Where a run's pretrained weights and patch features come from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from benchmark.datasets.cohort import Cohort
 from benchmark.errors import UserError
 from benchmark.scoring.results import WeightsRecord
-from benchmark.settings import Settings
+from benchmark.settings import SCALES, Settings
 from benchmark.storage import key, sha256
 from gncaf.encoders import ENCODERS, Encoder, PatchEncoder, find_encoder
 from gncaf.weights import HubWeights, WeightsError
@@ -47,6 +48,28 @@ class WeightsFile:
         source = self.local.name if self.local else f"{self.hub.repository}/{self.path.name}"
         return WeightsRecord(source=source, sha256=sha256(self.path))
 
+    @cached_property
+    def is_users(self) -> bool:
+        """Whether it is a file of the user's that is not known to be the published one."""
+        published = self.hub.cached() if self.local and self.is_at_hand else None
+        return bool(self.local) and not (published and sha256(published) == self.record.sha256)
+
+    @property
+    def label(self) -> str:
+        return (
+            f"{self.name} (own weights {self.local.name})"
+            if self.local and self.is_users
+            else self.name
+        )
+
+    @contextmanager
+    def checked(self) -> Iterator[Path]:
+        """The file, for reading. It is an error if it is not the one that was hashed."""
+        expected = self.record.sha256
+        yield self.path
+        if sha256(self.path) != expected:
+            raise UserError(f"{self.path} has changed since it was hashed. Run the command again.")
+
 
 @dataclass
 class FeatureSource:
@@ -57,16 +80,34 @@ class FeatureSource:
     weights: WeightsFile | None = None
     """None for features that were imported."""
     origin: str = ""
+    fast: bool = True
+    """Whether it may be run in bfloat16."""
+    revision: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.weights.label if self.weights else self.name
+
+    @property
+    def architecture_key(self) -> str:
+        network = self.encoder and self.encoder.network
+        options = [getattr(network, name, None) for name in ("args", "keywords")]
+        return key(self.name, self.size, options)
 
     @property
     def key(self) -> str:
         if not (self.encoder and self.weights):
             return key(self.name, self.origin)
-        return key(self.name, self.size, self.encoder.normalisation, self.weights.record.sha256)
+        weights = self.weights.record.sha256
+        return key(
+            self.name, self.size, self.encoder.normalisation, weights, self.fast, self.revision
+        )
 
     @property
     def saw_tcga(self) -> bool | None:
-        return self.encoder.pretrained_on_tcga if self.encoder else None
+        if not (self.encoder and self.weights) or self.weights.is_users:
+            return None
+        return self.encoder.pretrained_on_tcga
 
     def build(self, pretrained: bool = True) -> PatchEncoder:
         if not (self.encoder and self.weights):
@@ -76,7 +117,13 @@ class FeatureSource:
             )
         if not pretrained:
             return self.encoder.build(self.size)
-        return self.encoder.load(self.weights.path, self.size)
+        with self.weights.checked() as file:
+            return self.encoder.load(file, self.size)
+
+
+def encoder_name(given: str) -> str:
+    """One name for all the ways of naming an encoder of the catalogue."""
+    return next((name for name in ENCODERS if ENCODERS[name] is find_encoder(given)), given)
 
 
 class Sources:
@@ -91,16 +138,19 @@ class Sources:
 
     def encoder(self, settings: Settings) -> FeatureSource:
         encoder = find_encoder(settings.encoder)
-        name = next((name for name in ENCODERS if ENCODERS[name] is encoder), settings.encoder)
+        name = encoder_name(settings.encoder)
         others = ", ".join(
             other for other, each in ENCODERS.items() if not each.weights.gated and other != name
         )
         weights = self._file(
             name, encoder.weights, f"choose another encoder with --encoder NAME ({others})"
         )
-        return FeatureSource(
-            name, encoder.width, settings.encoder_size or encoder.size, encoder, weights
-        )
+        size = encoder.fitting_size(settings.encoder_size or encoder.size)
+        if settings.encoder_size not in (size, None, SCALES["demo"].encoder_size):
+            raise UserError(
+                f"{name} cannot read {settings.encoder_size} px. Use --set encoder_size={size}."
+            )
+        return FeatureSource(name, encoder.width, size, encoder, weights, fast=settings.fast)
 
     def features(self, settings: Settings, cohort: Cohort) -> FeatureSource:
         if settings.encoder != IMPORTED:

@@ -27,12 +27,14 @@ ENCODERS = {
         HubWeights("MahmoodLab/UNI", PYTORCH_FILE, gated=True),
         pretrained_on_tcga=False,
         known_width=1024,
+        stride=16,
     ),
     "uni2-h": Encoder(
         uni2_network,
         HubWeights("MahmoodLab/UNI2-h", PYTORCH_FILE, gated=True),
         pretrained_on_tcga=False,
         known_width=1536,
+        stride=14,
     ),
     "conch": Encoder(
         ConchNetwork,
@@ -41,24 +43,28 @@ ENCODERS = {
         normalisation=CLIP,
         pretrained_on_tcga=False,
         known_width=512,
+        stride=16,
     ),
     "phikon-v2": Encoder(
         partial(TransformersNetwork, PHIKON_V2),
         HubWeights("owkin/phikon-v2"),
         pretrained_on_tcga=True,
         known_width=1024,
+        stride=16,
     ),
     "resnet18": Encoder(
         partial(TimmNetwork, "resnet18"),
         HubWeights("timm/resnet18.a1_in1k"),
         pretrained_on_tcga=False,
         known_width=512,
+        stride=1,
     ),
     "resnet34": Encoder(
         partial(TimmNetwork, "resnet34"),
         HubWeights("timm/resnet34.a1_in1k"),
         pretrained_on_tcga=False,
         known_width=512,
+        stride=1,
     ),
 }
 

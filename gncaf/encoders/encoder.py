@@ -1,6 +1,7 @@
 """The description of an encoder, and the module that it builds."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +45,8 @@ class Encoder:
     pretrained_on_tcga: bool | None = None
     """None where it is not known."""
     known_width: int | None = None
+    stride: int | None = None
+    """Where it is known: the network takes any size that is a multiple of this."""
 
     @cached_property
     def width(self) -> int:
@@ -51,6 +54,18 @@ class Encoder:
             return self.known_width
         with torch.device("meta"):
             return self.build()(torch.zeros(1, self.size, self.size, 3)).shape[1]
+
+    def fitting_size(self, wanted: int) -> int:
+        """The least input size from `wanted` on that the network takes, or else its own."""
+        if self.stride or wanted == self.size:
+            return wanted + -wanted % (self.stride or 1)
+        with torch.device("meta"):
+            encoder = self.build()
+            for size in range(wanted, wanted + 32):
+                with suppress(AssertionError, RuntimeError, ValueError):
+                    encoder(torch.zeros(1, size, size, 3))
+                    return size
+        return self.size
 
     def parameter_count(self) -> int:
         with torch.device("meta"):
