@@ -15,7 +15,7 @@ from baselines.user_code import ChangedCodeError, Plugin
 
 ENTRY_POINTS = "gncaf_bench.models"
 
-_FILES: dict[Path, Plugin] = {}
+_FROM_FILES: list[Plugin] = []
 
 
 def load_plugins(files: Iterable[Path] = ()) -> None:
@@ -24,16 +24,13 @@ def load_plugins(files: Iterable[Path] = ()) -> None:
     Files that an earlier call loaded, and this one does not name, lose their models.
     """
     _load_installed()
-    wanted = list(dict.fromkeys(Path(file).resolve() for file in files))
-    for file, plugin in list(_FILES.items()):
-        if file not in wanted or not plugin.is_current():
-            unregister(_FILES.pop(file))
-    for file in wanted:
+    while _FROM_FILES:
+        unregister(_FROM_FILES.pop())
+    for file in dict.fromkeys(Path(file).resolve() for file in files):
         if not (file.is_file() and file.suffix == ".py"):
             raise RegistryError(f"The plugin {file} is not a Python file.")
-        if file not in _FILES:
-            name = f"gncaf_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
-            _FILES[file] = load(Plugin(name, file.parent, file))
+        name = f"gncaf_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+        _FROM_FILES.append(load(Plugin(name, file.parent, file)))
 
 
 def load(plugin: Plugin) -> Plugin:

@@ -71,12 +71,6 @@ class Plugin:
             "".join(sorted([*sources, *self.opened.values()])).encode()
         ).hexdigest()
 
-    def is_current(self) -> bool:
-        """Whether all its files are still as they were read."""
-        return all(
-            file.is_file() and file.read_bytes() == source for file, source in self.sources.items()
-        ) and all(file.is_file() and _sha256(file) == was for file, was in self.opened.items())
-
     @contextmanager
     def running(self) -> Iterator[None]:
         """Put its modules in place of any other plugin's, and note what it imports and opens."""
@@ -185,8 +179,12 @@ def _library_folders() -> list[Path]:
     caches += [
         Path(os.environ[n]) for n in ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME") if n in os.environ
     ]
-    python = [Path(os.__file__).parent, *site.getsitepackages(), site.getusersitepackages()]
-    return [Path(each).resolve() for each in (*python, *OWN_PACKAGES, *SYSTEM_FOLDERS, *caches)]
+    python = [str(Path(os.__file__).parent), *site.getsitepackages(), site.getusersitepackages()]
+    return [
+        *OWN_PACKAGES,
+        *(Path(each).resolve() for each in (*python, *SYSTEM_FOLDERS)),
+        *map(Path.resolve, caches),
+    ]
 
 
 @cache

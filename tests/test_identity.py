@@ -238,7 +238,8 @@ def test_an_edited_clone_retrains_only_if_the_outputs_change(cohort, tmp_path):
 from pathlib import Path
 from benchmark.suites.plan import Choices, make_plans
 from benchmark.workspace import Workspace
-[plan] = make_plans("smoke", Choices("demo", ["unet"]), [{str(cohort)!r}], [], Workspace.at(Path("w")))
+data, workspace = [{str(cohort)!r}], Workspace.at(Path("w"))
+[plan] = make_plans("smoke", Choices("demo", ["unet"]), data, [], workspace)
 print(plan.runs[0].key)
 """,
     )

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from baselines.segmenter import Segmenter
 from baselines.user_code import LIBRARY_DIGEST, Plugin
 from benchmark.parallel import Failure
-from benchmark.scoring.results import Stored
+from benchmark.scoring.results import DamagedError, Stored
 from benchmark.storage import key, lock
 from benchmark.suites.jobs import Job, run_jobs
 from benchmark.training.blueprint import Blueprint, Identity
@@ -45,7 +45,7 @@ class Revision(BaseModel):
 class Revisions(Stored):
     """Every form that one model has had in a work directory."""
 
-    revisions: list[Revision] = []
+    revisions: list[Revision]
 
 
 def identify(blueprints: Sequence[Blueprint], workspace: Workspace) -> list[Blueprint]:
@@ -115,7 +115,7 @@ def _probe_model(
             key(blueprint.architecture_key, plugin.digest) if plugin else blueprint.architecture_key
         )
 
-    with probed.model.architecture.running(), suppress(Exception):  # Its run will show the error.
+    with suppress(Exception):  # Its run will show the error.
         weights = initial_outputs(model := build())
         size = sum(each.nbytes for each in model.state_dict().values())
         probe, code = probe._replace(bytes=size), LIBRARY_DIGEST
@@ -126,7 +126,8 @@ def _probe_model(
             if not agree(weights, initial_outputs(model := build())):
                 return probe  # No seed reaches its random numbers, so only its files identify it.
             probe = probe._replace(weights=weights)
-        outputs = weights | training_outputs(model, probed.example_batch(2))
+        with probed.model.architecture.running():
+            outputs = weights | training_outputs(model, probed.example_batch(2))
         return probe._replace(revision=_revision(workspace, name(), code, outputs, size))
     return probe
 
@@ -152,8 +153,9 @@ def _seen(workspace: Workspace, name: str, code: str) -> Revision | None:
 
 
 def _load(workspace: Workspace, name: str) -> Revisions:
-    file = workspace.revisions(name)
-    return Revisions.load(file) if file.exists() else Revisions()
+    with suppress(FileNotFoundError, DamagedError):
+        return Revisions.load(workspace.revisions(name))
+    return Revisions(revisions=[])
 
 
 def _revision(workspace: Workspace, name: str, code: str, outputs: Outputs, size: int) -> str:

@@ -9,9 +9,8 @@ from rich.filesize import decimal
 
 from benchmark.console import say
 from benchmark.datasets.cohort import Cohort
-from benchmark.datasets.imported import read_features
 from benchmark.datasets.splits import Part
-from benchmark.datasets.store import Order, Selection, View, feature_rows
+from benchmark.datasets.store import Order, Selection, View, feature_rows, imported_features
 from benchmark.datasets.survey import SurveyedSlide
 from benchmark.errors import UserError
 from benchmark.parallel import for_each
@@ -152,5 +151,4 @@ class Preparation:
 
 
 def _import(source: FeatureSource, slide: SurveyedSlide) -> None:
-    assert slide.entry.features
-    feature_rows(slide, source.key, source.width).write(read_features(slide.entry.features))
+    feature_rows(slide, source.key, source.width).write(imported_features(slide))

@@ -19,7 +19,7 @@ from benchmark.scoring.results import (
     PluginRecord,
     RunRecord,
     demo_notice,
-    result_file,
+    has_result,
 )
 from benchmark.scoring.tally import save_result
 from benchmark.settings import ScaleName, departures
@@ -86,7 +86,7 @@ class Run:
         return self.has_its_weights and all((self.folder / name).exists() for name in files)
 
     def is_finished(self, part: HeldOut) -> bool:
-        return self.has_its_weights and result_file(self.folder, part).exists()
+        return self.has_its_weights and has_result(self.folder, part)
 
     def execute(self, part: HeldOut, wait: bool, device: Device, report: Report) -> bool:
         """Do whatever is left. If another command is doing it, `wait` for that or return False."""

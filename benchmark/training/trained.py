@@ -100,9 +100,8 @@ class TrainedRun:
         self.blueprint = Blueprint(
             self._model(plugins), len(self.record.cohort.classes), settings, None, self._source()
         )
-        with self.blueprint.model.architecture.running():
-            load_trained_weights(folder, model := self.blueprint.build(pretrained=False))
-            self._check_outputs(model)
+        load_trained_weights(folder, model := self.blueprint.build(pretrained=False))
+        self._check_outputs(model)
         frozen = self.blueprint.frozen_encoder
         self._encoder = SlideEncoder(frozen, device) if frozen else None
         device = device.set_up(settings)
@@ -139,8 +138,11 @@ class TrainedRun:
     def _check_outputs(self, model: Segmenter) -> None:
         with safe_open(self.folder / WEIGHTS_FILE, "pt") as file:
             stored = (file.metadata() or {}).get("probe")
-        batch = self.blueprint.example_batch(1)
-        if stored and not agree(trained_outputs(model, batch), json.loads(stored)):
+        if not stored:
+            return
+        with self.blueprint.model.architecture.running():
+            outputs = trained_outputs(model, self.blueprint.example_batch(1))
+        if not agree(outputs, json.loads(stored)):
             raise UserError(
                 f"{self.record.model} no longer computes what it did when {self.folder} was "
                 "trained. Restore its code and the files that it reads, or train it again."
