@@ -90,7 +90,7 @@ def test_killed_and_concurrent_commands_end_as_one_unbroken_command(tmp_path):
 
     together = [start(tmp_path, "shared", "--seeds", "0,1", "--jobs", "1") for _ in range(2)]
     assert [(each.communicate(), each.returncode)[1] for each in together] == [0, 0]
-    assert steps_taken(tmp_path, "shared") == 2 * STEPS
+    assert steps_taken(tmp_path, "shared") - 2 * STEPS in (1, 2)  # One or both probe the model.
 
     for stop, after in ((signal.SIGKILL, 35), (signal.SIGINT, 85)):
         process = start(tmp_path, "broken")

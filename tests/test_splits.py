@@ -159,3 +159,9 @@ def test_camelyon16s_negative_test_slides_are_the_organisers(real_data):
     assert set(built_in_card("camelyon16").negative) == {"normal_*"} | {
         row[0] for row in rows if row[1] == "Normal"
     }
+
+
+def test_a_name_that_a_slide_holds_only_by_chance_is_not_passed_on():
+    patients = {"slide1": "Li", "H-2041": "204", "P7_a": "P7"}
+    split = Split({slide: Placement(each, "test") for slide, each in patients.items()}).anonymous()
+    assert [each.patient for each in split.slides.values()] == ["slide1", "H-2041", "P7"]

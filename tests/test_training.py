@@ -173,6 +173,7 @@ def test_a_run_killed_during_a_checkpoint_ends_as_an_unbroken_one(plan_run, monk
         "model.safetensors",
         "encoder",
         "run.json",
+        "seen-patients.json",
         "result-test.json",
         "examples-test.npz",
     }
@@ -186,6 +187,15 @@ def test_the_best_validated_checkpoint_is_the_one_kept(plan_run, monkeypatch):
     assert outcome(three) == outcome(two)
     records = [Result.load(result_file(run.folder, "test")).run for run in (three, two)]
     assert [(each.best_step, each.still_improving) for each in records] == [(4, False), (4, True)]
+
+
+@pytest.mark.parametrize("name", ["result-test.json", "run.json"])
+def test_a_truncated_file_of_a_run_is_made_again(plan_run, name):
+    expected = outcome(run := plan_run("unet", f"truncated-{name}"))
+    for file in {run.folder / name, run.folder / "result-test.json"}:
+        file.write_bytes(file.read_bytes()[:100])
+    (run.folder / ".ipynb_checkpoints").mkdir()
+    assert outcome(run) == expected
 
 
 def test_a_diverged_run_is_never_scored(plan_run):

@@ -52,7 +52,8 @@ class Split:
         owners = {patient_key(slide): who for who, slides in slides_of.items() for slide in slides}
         names: dict[str, str] = {}
         for patient, slides in slides_of.items():
-            shown = all(patient in patient_key(slide) for slide in slides)
+            word = re.compile(rf"(?<![^\W_]){re.escape(patient)}(?![^\W_])")
+            shown = all(word.search(patient_key(slide)) for slide in slides)
             # Patient 1 cannot stay so if slide 1 is another's, who may be named after it.
             free = owners.get(patient, patient) == patient
             name = self.slides[slides[0]].patient if shown and free else ""

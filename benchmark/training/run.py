@@ -1,5 +1,6 @@
 """One run: a model, a cohort, a seed and a recipe, from its first step to its result file."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from benchmark.scoring.results import (
     CHECKPOINT_FILE,
     RECORD_FILE,
     WEIGHTS_FILE,
+    DamagedError,
     HeldOut,
     PluginRecord,
     RunRecord,
@@ -82,8 +84,10 @@ class Run:
 
     @property
     def is_trained(self) -> bool:
-        files = RECORD_FILE, WEIGHTS_FILE
-        return self.has_its_weights and all((self.folder / name).exists() for name in files)
+        with suppress(FileNotFoundError, DamagedError):
+            if self.has_its_weights and (self.folder / WEIGHTS_FILE).exists():
+                return RunRecord.load(self.folder / RECORD_FILE).key == self.key
+        return False
 
     def is_finished(self, part: HeldOut) -> bool:
         return self.has_its_weights and has_result(self.folder, part)
