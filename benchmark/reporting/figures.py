@@ -41,20 +41,20 @@ def charts(analysis: Analysis) -> Iterator[Chart]:
         yield chart(
             "hops",
             _hops,
-            "mF1 by hops of context, with 95% intervals over patients. "
+            f"mF1 by hops of context, with 95% intervals over {outcome.resampled}. "
             "Zero hops is the backbone alone.",
         )
     yield chart(
         "models",
         _models,
-        "mF1 of each model on annotated patches, with 95% intervals over patients. "
+        f"mF1 of each model on annotated patches, with 95% intervals over {outcome.resampled}. "
         "Dots, if any, are seeds.",
     )
     if analysis.pairs["annotated"]:
         yield chart(
             "differences",
             _differences,
-            "Paired differences in mF1, with 95% intervals over patients.",
+            f"Paired differences in mF1, with 95% intervals over {outcome.resampled}.",
         )
     yield chart(
         "confusion",

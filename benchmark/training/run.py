@@ -104,6 +104,8 @@ class Run:
 
     def _finish(self, part: HeldOut, device: Device, report: Report) -> None:
         self.folder.mkdir(exist_ok=True)
+        for draft in self.folder.glob(".tmp*"):  # safetensors leaves these when it is killed.
+            draft.unlink()
         self._check_code(device)
         device.seed(stream(self.seed, INITIAL_WEIGHTS))
         model = device.place(self.blueprint.build())
