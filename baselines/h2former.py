@@ -6,7 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from baselines.layers import Bilinear2x, TransposedUp, conv_bn_relu, drop_rates, swin_pair
+from baselines.layers import (
+    Bilinear2x,
+    TransposedUp,
+    conv_bn_relu,
+    drop_rates,
+    require_full_width,
+    swin_pair,
+)
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale, heads
 from gncaf import Bottleneck
@@ -59,6 +66,7 @@ class MultiScaleConv(nn.Module):
 
 
 def _start_from_resnet34(network: "H2Former", state: State) -> None:
+    require_full_width(network.scale)
     network.resnet.load_state_dict(without(state, "fc"))
 
 
@@ -74,6 +82,7 @@ class H2Former(nn.Module):
         from timm.models.resnet import BasicBlock, ResNet
 
         super().__init__()
+        self.scale = scale
         first = scale.channels(64)
         widths = [first << stage for stage in range(4)]
         resnet: Any = ResNet  # Its annotations ask for a block, where it takes a block's class.

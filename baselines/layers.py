@@ -5,6 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from baselines.registry import RegistryError
 from baselines.scale import Scale
 
 UNET_WIDTHS = (64, 128, 256, 512, 1024)
@@ -80,6 +81,15 @@ def init_linear(module: nn.Module) -> None:
         nn.init.trunc_normal_(module.weight, std=0.02)
         if module.bias is not None:
             nn.init.zeros_(module.bias)
+
+
+def require_full_width(scale: Scale) -> None:
+    """Refuse a pretrained start for a thinned network."""
+    if scale.thinning > 1:
+        raise RegistryError(
+            f"Pretrained weights do not fit a model with thinning={scale.thinning}. "
+            "Add --set pretrained=false, or use thinning=1."
+        )
 
 
 def swin_pair(width: int, heads: int, side: int, window: int, drop: list[float]) -> nn.Sequential:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from baselines.layers import drop_rates, init_linear, swin_pair
+from baselines.layers import drop_rates, init_linear, require_full_width, swin_pair
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale, heads
 from gncaf import Bottleneck
@@ -32,9 +32,10 @@ def _start_from_swin_tiny(network: "SwinUNet", state: State) -> None:
     import timm
     from timm.models.swin_transformer import checkpoint_filter_fn
 
+    require_full_width(network.scale)
     # timm resizes the position tables only for the model of full depth.
     source: Any = timm.create_model(
-        "swin_tiny_patch4_window7_224", img_size=network.size, window_size=network.window
+        "swin_tiny_patch4_window7_224", img_size=network.scale.size, window_size=network.window
     )
     source.load_state_dict(checkpoint_filter_fn(state, source))
     network.embed.load_state_dict(source.patch_embed.state_dict())
@@ -61,7 +62,7 @@ class SwinUNet(nn.Module):
         from timm.models.swin_transformer import PatchMerging
 
         super().__init__()
-        self.size, self.window = scale.size, max(scale.size // 32, 4)
+        self.scale, self.window = scale, max(scale.size // 32, 4)
         widths = [scale.channels(96, at_least=24) << stage for stage in range(4)]
 
         def pair(stage: int) -> nn.Sequential:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from baselines.layers import Bilinear2x, conv_bn_relu, double_conv
+from baselines.layers import Bilinear2x, conv_bn_relu, double_conv, require_full_width
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale, heads
 from gncaf import Bottleneck
@@ -59,6 +59,7 @@ def _transformer(width: int) -> nn.Sequential:
 
 
 def _start_from_hybrid_vit(network: "TransUNet", state: State) -> None:
+    require_full_width(network.scale)
     network.resnet.load_state_dict(under(state, "patch_embed.backbone"))
     network.embed.load_state_dict(under(state, "patch_embed.proj"))
     network.transformer[:-1].load_state_dict(under(state, "blocks"))
@@ -81,7 +82,7 @@ class TransUNet(nn.Module):
     def __init__(self, num_classes: int, scale: Scale) -> None:
         super().__init__()
         channels, width = scale.channels, scale.channels(768)
-        self.side = scale.size // 16
+        self.scale, self.side = scale, scale.size // 16
         self.resnet = _resnet(scale)
         self.embed = nn.Conv2d(_resnet_width(scale, 1024), width, 1)
         self.positions = nn.Parameter(torch.zeros(1, self.side**2, width))

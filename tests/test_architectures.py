@@ -4,13 +4,14 @@ import math
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from scipy import stats
 from torch import nn
 
 from baselines import Scale, dtmformer
 from baselines.contract import example_batch
 from baselines.losses import cross_entropy
-from baselines.registry import find_model
+from baselines.registry import RegistryError, find_model
 from baselines.segmenter import Segmenter
 
 
@@ -60,3 +61,10 @@ def test_widths_that_do_not_divide_evenly_still_fit_together(name, size, thinnin
     batch = example_batch(size)
     with torch.no_grad():
         assert Segmenter(find_model(name), 4, Scale(size, thinning)).loss(batch).isfinite()
+
+
+@pytest.mark.parametrize("name", ["transunet", "swin-unet", "h2former"])
+def test_a_thinned_model_refuses_a_pretrained_start_and_names_the_fix(name, tmp_path):
+    save_file({"weight": torch.zeros(1)}, start := tmp_path / "start.safetensors")
+    with pytest.raises(RegistryError, match=r"thinning=7.*pretrained=false"):
+        Segmenter(find_model(name), 4, Scale(96, 7), start=start)
