@@ -1,6 +1,6 @@
 """The paper's eight baselines, and the registry that holds them and yours."""
 
-from baselines import (  # noqa: F401 (importing an architecture registers it)
+from baselines.backbones import (  # noqa: F401 (importing an architecture registers it)
     attention_unet,
     dtmformer,
     h2former,
@@ -11,8 +11,8 @@ from baselines import (  # noqa: F401 (importing an architecture registers it)
     transunet,
     unet,
 )
-from baselines.mmseg_adapter import register_mmseg
-from baselines.monai_adapter import register_monai
+from baselines.backbones.mmseg_adapter import register_mmseg
+from baselines.backbones.monai_adapter import register_monai
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale
 from gncaf import Bottleneck

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from baselines.losses import IGNORED
-from baselines.registry import Model
+from baselines.registry import ModelSpec
 from baselines.scale import Scale
 from baselines.segmenter import ContextOptions, Segmenter
 from gncaf.encoders import ENCODERS
@@ -22,7 +22,7 @@ class ContractError(Exception):
     pass
 
 
-def check_contract(model: Model, scale: Scale, overfit: bool) -> list[str]:
+def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
     """The names of the checks that passed. The first that fails raises `ContractError`."""
     passed: list[str] = []
 

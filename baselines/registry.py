@@ -82,7 +82,7 @@ class Architecture:
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelSpec:
     """An architecture, alone or with GNCAF: one row of a table."""
 
     architecture: Architecture
@@ -106,11 +106,11 @@ class Model:
     def uses_encoder(self) -> bool:
         return bool(self.variant) or self.architecture.accepts("encoder")
 
-    def with_plugin(self, plugin: Plugin) -> "Model":
+    def with_plugin(self, plugin: Plugin) -> "ModelSpec":
         return replace(self, architecture=replace(self.architecture, plugin=plugin))
 
 
-_MODELS: dict[str, Model] = {}
+_MODELS: dict[str, ModelSpec] = {}
 
 
 def register(
@@ -162,7 +162,7 @@ def register(
             plugin=plugin,
         )
         for variant in (None, *get_args(Variant)) if bottleneck else (None,):
-            model = Model(architecture, variant)
+            model = ModelSpec(architecture, variant)
             _MODELS[model.name] = model
         return factory
 
@@ -174,12 +174,12 @@ def unregister(plugin: Plugin) -> None:
         del _MODELS[name]
 
 
-def models() -> list[Model]:
+def models() -> list[ModelSpec]:
     """Every model whose library is installed."""
     return [model for model in _MODELS.values() if model.architecture.is_installed]
 
 
-def find_model(name: str) -> Model:
+def find_model(name: str) -> ModelSpec:
     name = name.strip().lower()
     if name not in _MODELS:
         host = _MODELS.get(name.partition("+")[0])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from baselines.losses import cross_entropy
-from baselines.registry import Model
+from baselines.registry import ModelSpec
 from baselines.scale import Scale
 from gncaf import GNCAF, GraphOptions
 from gncaf.encoders import ENCODERS, PatchEncoder
@@ -58,7 +58,7 @@ class NodeFeatures(nn.Module):
 class Segmenter(nn.Module):
     def __init__(
         self,
-        model: Model,
+        model: ModelSpec,
         num_classes: int,
         scale: Scale,
         context: ContextOptions | None = None,
@@ -109,7 +109,7 @@ class Segmenter(nn.Module):
         return (output[0], output[1]) if self.auxiliary_loss and self.training else (output, None)
 
 
-def parameter_count(model: Model) -> int:
+def parameter_count(model: ModelSpec) -> int:
     """At paper scale, with four classes and UNI."""
     with torch.device("meta"):
         encoder = ENCODERS["uni"].build() if model.architecture.accepts("encoder") else None

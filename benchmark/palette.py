@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ImageColor
 
-from benchmark.labels.legend import IGNORE, spelling
+from benchmark.labels.class_map import IGNORE, spelling
 
 TLS_COLOURS = {"etls": "#56c4f5", "peltls": "#1440d8", "seltls": "#00a862", "nseltls": "#56c4f5"}
 """The paper's light blue, blue and green."""

@@ -6,24 +6,24 @@ from pathlib import Path
 
 import pytest
 import torch
-from making import load, tumour_slide, write
+from support.files import load, tumour_slide, write
 
 from benchmark.datasets.card import find_card
 from benchmark.datasets.splits import read_split
 from benchmark.errors import UserError
+from benchmark.inference.external import ExternalModel, score_predictions
+from benchmark.inference.trained import TrainedRun
 from benchmark.leaderboard.boards import add_entries, read_boards
 from benchmark.leaderboard.pages import render
 from benchmark.prediction import predict
 from benchmark.prediction.evaluation import evaluate, held_out_cohort
 from benchmark.prediction.folder import Marker
 from benchmark.reporting.methods import methods, notes
-from benchmark.reporting.outcome import load_outcome
+from benchmark.reporting.results_table import load_table
 from benchmark.scoring.examples import load_examples
-from benchmark.scoring.external import Outsider, score_predictions
 from benchmark.scoring.results import DamagedError, Result, RunRecord
 from benchmark.training.checkpoints import restore_checkpoint
 from benchmark.training.device import Device
-from benchmark.training.trained import TrainedRun
 from benchmark.workspace import Workspace
 
 SAMPLES = Path(__file__).parent / "stored/format1"
@@ -57,12 +57,12 @@ def contents(folder):
 
 def scored(named, name="new"):
     workspace = Workspace.at(named.parent / "new")
-    cohort, model = load(named / "cohort", workspace), Outsider(name, 0, "demo", None)
+    cohort, model = load(named / "cohort", workspace), ExternalModel(name, 0, "demo", None)
     return score_predictions(cohort, "test", named / "predictions", model, workspace)[0]
 
 
 def test_format_1(stored, tmp_path):
-    [(row, run)] = load_outcome("table1-demo-scale", Workspace.at(stored)).runs
+    [(row, run)] = load_table("table1-demo-scale", Workspace.at(stored)).runs
     assert row.score("mine", "tissue", "mF1") > 95
     assert read_split(stored / "splits/mine.csv").hash == run.result.cohort.split_hash
     assert load_examples(run.folder / "examples-test.npz")[0].truth.any()
@@ -81,7 +81,7 @@ def test_format_1(stored, tmp_path):
 
 
 def test_format_1_claims_patients_only_where_it_had_them(stored, named):
-    without, known = (load_outcome("table1-demo-scale", Workspace.at(f)) for f in (stored, named))
+    without, known = (load_table("table1-demo-scale", Workspace.at(f)) for f in (stored, named))
     assert "patients are unknown" in methods([without])[0]
     assert "6 slides of 4 patients" in methods([known])[0]
     assert known.rows[0].score("named", "tissue", "mF1") == pytest.approx(97.72, abs=0.005)
@@ -146,7 +146,7 @@ def test_old_runs_refuse_their_patients_and_pass_no_name_on(named, tmp_path):
     add_entries(new.root / "boards", list(folders), None, None, "external", False)
     written = [*contents(new.root / "scores").values(), *contents(new.root / "boards").values()]
     pages = render(read_boards(named / "boards")[0], named).values()
-    outcome = load_outcome("table1-demo-scale", Workspace.at(named))
+    outcome = load_table("table1-demo-scale", Workspace.at(named))
     text = " ".join([*map(bytes.decode, written), *pages, *notes(outcome)]).lower()
     assert len(written) == 8 and not [each for each in secrets(named) if each in text]
 

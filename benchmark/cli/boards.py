@@ -73,7 +73,7 @@ def build(
     from benchmark.errors import UserError
     from benchmark.leaderboard.boards import read_boards
     from benchmark.leaderboard.pages import TITLE, render
-    from benchmark.storage import publish_text
+    from benchmark.storage import atomic_write_text
 
     boards, faults = read_boards(root)
     if faults:
@@ -88,7 +88,7 @@ def build(
     if check and stale:
         raise UserError(f"{' and '.join(map(str, stale))}: out of date. Run `leaderboard build`.")
     for file in stale:
-        publish_text(file, pages[file])
+        atomic_write_text(file, pages[file])
     if as_json:
         flags.print_json({"files": list(pages)})
     else:

@@ -17,15 +17,15 @@ def check(
 ) -> None:
     """List a cohort's problems and write a page of its slides. Exits 1 if any blocks a run."""
     from benchmark.console import say
-    from benchmark.datasets.checkup import (
+    from benchmark.datasets.cohort import load_cohort
+    from benchmark.datasets.inspection.summary import (
         patient_row,
         problem_rows,
         slide_rows,
         summary,
         write_page,
     )
-    from benchmark.datasets.cohort import load_cohort
-    from benchmark.datasets.request import find_cards, splits_by_card
+    from benchmark.datasets.loading import find_cards, splits_by_card
     from benchmark.scoring.cohorts import describe_cohort
     from benchmark.scoring.results import COHORT_FILE
     from benchmark.workspace import Workspace
@@ -67,7 +67,7 @@ def inspect(
     as_json: flags.Json = False,
 ) -> None:
     """Show what the program sees in one file. Areas are in level-0 px²."""
-    from benchmark.datasets.inspection import inspect_file
+    from benchmark.datasets.inspection.files import inspect_file
 
     found = inspect_file(file, dataset, slide)
     if as_json:
@@ -99,8 +99,8 @@ def split(
 ) -> None:
     """Freeze a cohort's split in a portable file."""
     from benchmark.datasets.freezing import freeze_split
-    from benchmark.datasets.request import find_cards, splits_by_card
-    from benchmark.datasets.splits import PARTS
+    from benchmark.datasets.loading import find_cards, splits_by_card
+    from benchmark.datasets.splits import SUBSETS
     from benchmark.workspace import Workspace
 
     if len(data) > 1:
@@ -111,11 +111,11 @@ def split(
     split_hash = frozen.anonymous().hash
     if as_json:
         slides = [
-            {"id": name, "patient": patient, "split": part}
-            for name, (patient, part) in sorted(frozen.slides.items())
+            {"id": name, "patient": patient, "split": subset}
+            for name, (patient, subset) in sorted(frozen.slides.items())
         ]
         flags.print_json({"file": out, "hash": split_hash, "slides": slides})
     else:
-        parts = [placed.part for placed in frozen.slides.values()]
-        sizes = ", ".join(f"{parts.count(part)} {part}" for part in PARTS)
+        parts = [placed.subset for placed in frozen.slides.values()]
+        sizes = ", ".join(f"{parts.count(subset)} {subset}" for subset in SUBSETS)
         print(f"Wrote {out}: {sizes}; hash {split_hash}.")

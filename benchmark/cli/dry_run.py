@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from rich.filesize import decimal
 
 from benchmark.cli.options import print_json
+from benchmark.execution.estimate import hours, runs_bytes
+from benchmark.execution.launch import unfinished
+from benchmark.execution.prepare import Preparation
+from benchmark.experiment.plan import Plan
 from benchmark.scoring.results import demo_notice
-from benchmark.suites.estimate import hours, runs_bytes
-from benchmark.suites.launch import unfinished
-from benchmark.suites.plan import Plan
-from benchmark.suites.prepare import Preparation
 from benchmark.training.device import Device
 
 DISK = (
@@ -24,7 +24,7 @@ def show_plans(
     choices, files = plans[0].choices, plans[0].sources.files.values()
     runs, pending = {str(run): run for plan in plans for run in plan.runs}, unfinished(plans)
     left = set(map(str, pending))
-    preparation = Preparation.for_runs(pending, choices.part, plans[0].workspace)
+    preparation = Preparation.for_runs(pending, choices.subset, plans[0].workspace)
     weights, checkpoints = runs_bytes(pending, len(devices))
     disk = {
         "required_bytes": preparation.required_bytes,
@@ -36,14 +36,14 @@ def show_plans(
         for name in runs:
             print(f"{'to do' if name in left else 'finished':8}  {name}")
         for file in files:
-            state = "at hand" if file.is_at_hand else "not here yet"
+            state = "at hand" if file.is_cached else "not here yet"
             print(f"Weights of {file.name}: {file.local or file.hub.repository} ({state})")
         print(f"Runs to do: {len(left)} of {len(runs)}.")
         print(DISK.format(*map(decimal, disk.values())), flush=True)
 
-    time = hours(preparation, pending, choices.part, devices) if timed else None
+    time = hours(preparation, pending, choices.subset, devices) if timed else None
     if as_json:
-        drawn = any(run.cohort.drawn for run in runs.values())
+        synthetic = any(run.cohort.synthetic for run in runs.values())
         listed = [
             {
                 "dataset": run.cohort.card.name,
@@ -56,9 +56,9 @@ def show_plans(
         ]
         print_json(
             {
-                "notice": demo_notice(drawn, choices.scale),
+                "notice": demo_notice(synthetic, choices.scale),
                 "runs": listed,
-                "weights": [{"name": file.name, "at_hand": file.is_at_hand} for file in files],
+                "weights": [{"name": file.name, "at_hand": file.is_cached} for file in files],
                 "disk": disk,
                 "hours": time,
             }

@@ -91,6 +91,6 @@ def _encoders() -> Listing:
 
 
 def _suites() -> Listing:
-    from benchmark.suites.suite import built_in_suites, find_suite
+    from benchmark.experiment.suite import built_in_suites, find_suite
 
     return [{"name": name, "title": find_suite(name).title} for name in built_in_suites()]

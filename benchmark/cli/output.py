@@ -7,8 +7,8 @@ from typing import Any
 from benchmark.cli.options import print_json
 from benchmark.console import say
 from benchmark.reporting.formats.terminal import as_terminal_text
-from benchmark.reporting.outcome import Outcome, RowOutcome, outcome_of
 from benchmark.reporting.report import write_report
+from benchmark.reporting.results_table import ResultsRow, ResultsTable, table_of
 from benchmark.scoring.metrics import (
     absent_classes,
     class_scores,
@@ -21,7 +21,7 @@ from benchmark.scoring.results import Result
 from benchmark.workspace import Workspace
 
 
-def show_row(outcome: Outcome, row: RowOutcome) -> None:
+def show_row(outcome: ResultsTable, row: ResultsRow) -> None:
     def scores(dataset: str) -> str:
         if not row.results(dataset):
             return row.absence(dataset)
@@ -31,17 +31,17 @@ def show_row(outcome: Outcome, row: RowOutcome) -> None:
 
     width = max(len(each.label) for each in outcome.rows)
     ran = dict.fromkeys(run.dataset for run in row.runs)
-    marks = ["demo"] * bool(outcome.notice) + ["validation"] * (outcome.part == "validation")
+    marks = ["demo"] * bool(outcome.notice) + ["validation"] * (outcome.subset == "validation")
     cells = [row.label.ljust(width), *(f"{dataset}: {scores(dataset)}" for dataset in ran)]
     say("  ".join(cells) + (f"  ({', '.join(marks)})" if marks else ""))
 
 
-def show_tables(outcomes: Sequence[Outcome]) -> None:
+def show_tables(outcomes: Sequence[ResultsTable]) -> None:
     for outcome in outcomes:
         print(f"\n{as_terminal_text(outcome)}\n", flush=True)
 
 
-def conclude(outcomes: Sequence[Outcome], files: Sequence[Path], as_json: bool) -> None:
+def conclude(outcomes: Sequence[ResultsTable], files: Sequence[Path], as_json: bool) -> None:
     say(f"The report is {files[0]}, with Markdown, LaTeX, CSV and figures beside it.")
     if not as_json:
         return
@@ -74,7 +74,7 @@ def report_scored(
     workspace: Workspace,
     as_json: bool,
 ) -> None:
-    outcomes = [outcome_of(name, title, scored)]
+    outcomes = [table_of(name, title, scored)]
     if not as_json:
         show_tables(outcomes)
         say("\n".join(f"Counts for `leaderboard add`: {folder}" for folder, _ in scored))
@@ -93,7 +93,7 @@ def _scores(result: Result, scope: Scope) -> dict[str, Any]:
         "pixels_predicted_as_absent_classes": {
             result.cohort.classes[index]: pixels for index, pixels in absent_classes(counts).items()
         },
-        "part": result.part,
+        "part": result.subset,
         "trained_on": result.run.cohort.name,
         "encoder": result.run.encoder,
         "demo": bool(result.notice),

@@ -9,7 +9,7 @@ from typer import Exit, Option
 from benchmark.cli import options as flags
 
 if TYPE_CHECKING:
-    from benchmark.reporting.outcome import Outcome
+    from benchmark.reporting.results_table import ResultsTable
     from benchmark.scoring.results import HeldOut
 
 Suites = Annotated[str, Option("--suite", metavar="A,B", help="One suite or several.")]
@@ -28,8 +28,8 @@ def report(
 ) -> None:
     """Render a report again, from stored results alone."""
     from benchmark.cli import output
-    from benchmark.reporting.outcome import check_declared
     from benchmark.reporting.report import write_report
+    from benchmark.reporting.results_table import check_declared
     from benchmark.workspace import Workspace
 
     name, title, outcomes = _stored(suite, workdir, scale, validate_only)
@@ -52,7 +52,7 @@ def status(
     as_json: flags.Json = False,
 ) -> None:
     """Show which runs are done, running, queued or failed. Exits 1 if any has failed."""
-    from benchmark.suites.status import statuses
+    from benchmark.execution.status import statuses
 
     found = statuses(_stored(suite, workdir, scale, validate_only)[2])
     totals = Counter(each.state for each in found)
@@ -95,13 +95,13 @@ def score(
 ) -> None:
     """Score the predictions that any other program made for a cohort's test slides."""
     from benchmark.cli import output
-    from benchmark.datasets.request import find_cards, load_sound_cohorts
-    from benchmark.scoring.external import Outsider, score_predictions
+    from benchmark.datasets.loading import find_cards, load_valid_cohorts
+    from benchmark.inference.external import ExternalModel, score_predictions
     from benchmark.workspace import Workspace
 
     workspace = Workspace.at(workdir, cache)
-    [cohort] = load_sound_cohorts(find_cards([data]), splits or [], workspace)
-    model = Outsider(
+    [cohort] = load_valid_cohorts(find_cards([data]), splits or [], workspace)
+    model = ExternalModel(
         name or predictions.resolve().name, seed, "demo" if scale == "demo" else "paper", saw_tcga
     )
     scored = score_predictions(
@@ -115,14 +115,14 @@ def score(
 
 def _stored(
     suites: str, workdir: Path, scale: str | None, validate_only: bool
-) -> tuple[str, str, list["Outcome"]]:
-    from benchmark.reporting.outcome import latest_outcomes
-    from benchmark.suites.suite import find_suite
+) -> tuple[str, str, list["ResultsTable"]]:
+    from benchmark.experiment.suite import find_suite
+    from benchmark.reporting.results_table import latest_tables
     from benchmark.workspace import Workspace
 
     found = [find_suite(each.strip()) for each in suites.split(",")]
     tables = list(dict.fromkeys(table.name for each in found for table in each.parts))
-    part: HeldOut | None = "validation" if validate_only else None
+    subset: HeldOut | None = "validation" if validate_only else None
     names = [each.name for each in found]
     title = found[0].title if len(found) == 1 else f"Suites {', '.join(names)}"
-    return "+".join(names), title, latest_outcomes(tables, Workspace.at(workdir), scale, part)
+    return "+".join(names), title, latest_tables(tables, Workspace.at(workdir), scale, subset)

@@ -8,7 +8,7 @@ from typer import BadParameter, Exit, Option
 from benchmark.cli import options as flags
 
 if TYPE_CHECKING:
-    from benchmark.suites.plan import Choices
+    from benchmark.experiment.plan import RunOptions
 
 
 def run(
@@ -51,14 +51,14 @@ def run(
     from benchmark.cli import output
     from benchmark.cli.dry_run import show_plans
     from benchmark.console import say
-    from benchmark.reporting.outcome import load_outcome
+    from benchmark.execution.launch import launch
+    from benchmark.execution.local import Local
+    from benchmark.execution.site import read_site
+    from benchmark.execution.slurm import Slurm
+    from benchmark.experiment.plan import make_plans
+    from benchmark.experiment.suite import find_suite
     from benchmark.reporting.report import write_report
-    from benchmark.suites.launch import launch
-    from benchmark.suites.local import Local
-    from benchmark.suites.plan import make_plans
-    from benchmark.suites.site import read_site
-    from benchmark.suites.slurm import Slurm
-    from benchmark.suites.suite import find_suite
+    from benchmark.reporting.results_table import load_table
     from benchmark.training.device import choose_devices
     from benchmark.workspace import Workspace
 
@@ -68,7 +68,7 @@ def run(
         _choices(scale, models, changes, encoder, weights, plugins),
         rows=flags.names(rows),
         seeds=flags.seeds(seeds),
-        part="validation" if validate_only else "test",
+        subset="validation" if validate_only else "test",
         authors_labels=flags.names(authors_labels),
     )
     if slurm and (device or jobs or gpus):
@@ -76,7 +76,7 @@ def run(
             "Its site file takes the place of --device, --jobs and --gpus.", param_hint="--slurm"
         )
     devices = choose_devices(device, choices.scale == "demo", jobs, gpus)
-    machines = Slurm(read_site(slurm)) if slurm else Local(devices)
+    executor = Slurm(read_site(slurm)) if slurm else Local(devices)
     with flags.keeping_stdout_clean():
         plans = make_plans(suite, choices, data or [], splits or [], workspace, dry_run)
     if dry_run:
@@ -84,11 +84,11 @@ def run(
         return
 
     with flags.keeping_stdout_clean():
-        outcomes = launch(plans, machines, output.show_row)
+        outcomes = launch(plans, executor, output.show_row)
     if not as_json:
         output.show_tables(outcomes)
     # The stored tables also hold the finished rows that this command did not ask for.
-    stored = [load_outcome(each.name, workspace) if each.runs else each for each in outcomes]
+    stored = [load_table(each.name, workspace) if each.runs else each for each in outcomes]
     whole = find_suite(suite)
     files = write_report(whole.name, whole.title, stored, workspace, afresh=False)
     output.conclude(outcomes, files, as_json)
@@ -108,7 +108,7 @@ def fetch(
     as_json: flags.Json = False,
 ) -> None:
     """Download every weight that a suite needs, for compute nodes with no network."""
-    from benchmark.suites.plan import plans_for
+    from benchmark.experiment.plan import plans_for
     from benchmark.workspace import Workspace
 
     with flags.keeping_stdout_clean():
@@ -145,7 +145,7 @@ def prepare(
     as_json: flags.Json = False,
 ) -> None:
     """Store a cohort's patches, and its features if an encoder is named."""
-    from benchmark.suites.launch import prepare_only
+    from benchmark.execution.launch import prepare_only
     from benchmark.training.device import choose_devices
     from benchmark.workspace import Workspace
 
@@ -158,7 +158,7 @@ def prepare(
         {
             "dataset": c.card.name,
             "slides": len(c.slides),
-            "patches": sum(s.survey.patches for s in c.slides),
+            "patches": sum(s.index.patches for s in c.slides),
         }
         for c in cohorts
     ]
@@ -179,10 +179,10 @@ def _choices(
     encoder: str | None,
     weights: list[str] | None,
     plugins: list[Path] | None,
-) -> "Choices":
-    from benchmark.suites.plan import Choices
+) -> "RunOptions":
+    from benchmark.experiment.plan import RunOptions
 
-    return Choices(
+    return RunOptions(
         scale="demo" if scale == "demo" else "paper",
         models=flags.names(models),
         settings=flags.pairs(

@@ -85,8 +85,8 @@ def evaluate(
     """Score trained runs on another cohort with the same classes."""
     from benchmark.cli import output
     from benchmark.datasets.card import find_card
+    from benchmark.inference.trained import load_record
     from benchmark.prediction import evaluation
-    from benchmark.training.trained import load_record
     from benchmark.workspace import Workspace
 
     workspace, card = Workspace.at(workdir, cache), find_card(data)

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from benchmark.errors import UserError, explain, read_toml, reading
-from benchmark.labels.legend import IGNORE, MARKER, REGION, SKIP, Legend, spelling
+from benchmark.labels.class_map import IGNORE, MARKER, REGION, SKIP, ClassMap, spelling
 from benchmark.slides.slide import PLAUSIBLE_MPP
 
 BUILT_IN = Path(__file__).parent / "cards"
@@ -101,7 +101,7 @@ class Card(Strict):
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
-        self.legend()
+        self.class_map()
         self.promotion()
         return self
 
@@ -115,7 +115,7 @@ class Card(Strict):
         """The built-in dataset whose place it takes in a table, if any, or its own name."""
         return self.extends or self.name
 
-    def legend(self) -> Legend:
+    def class_map(self) -> ClassMap:
         meanings: dict[int, tuple[str, ...]] = {
             IGNORE: self.ignore,
             SKIP: self.skip,
@@ -124,7 +124,7 @@ class Card(Strict):
         meanings[MARKER] = self.promote.holding if self.promote else ()
         for name, others in self.aliases.items():
             meanings[self._value(name)] = (*meanings.get(self._value(name), ()), *others)
-        return Legend(self.classes, meanings)
+        return ClassMap(self.classes, meanings)
 
     def promotion(self) -> tuple[int, int] | None:
         rule = self.promote

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from benchmark.console import say
 from benchmark.datasets.card import Card
-from benchmark.datasets.discovery import Discovery, Entry
-from benchmark.datasets.given import GivenSplit, find_split, leak_problems, read_for
+from benchmark.datasets.discovery.files import Discovery, Entry
+from benchmark.datasets.discovery.given_split import GivenSplit, find_split, leak_problems, read_for
+from benchmark.datasets.discovery.patients import identify
+from benchmark.datasets.indexing.cache import IndexedSlide, index_slide
 from benchmark.datasets.naming import folded
-from benchmark.datasets.patients import identify
-from benchmark.datasets.problems import Problem, notice
-from benchmark.datasets.resolutions import doubtful_resolutions
-from benchmark.datasets.splits import PARTS, Member, Part, Placement, Split, make_split
-from benchmark.datasets.survey import SurveyedSlide, survey_slide
+from benchmark.datasets.splits import SUBSETS, Member, Placement, Split, Subset, make_split
+from benchmark.datasets.validation.problems import Problem, notice
+from benchmark.datasets.validation.resolutions import doubtful_resolutions
 from benchmark.errors import UserError, reading
 from benchmark.parallel import for_each
 from benchmark.slides.files import slide_files
@@ -27,14 +27,14 @@ from benchmark.workspace import Workspace
 class Cohort:
     card: Card
     discovery: Discovery
-    slides: list[SurveyedSlide]
+    slides: list[IndexedSlide]
     problems: list[Problem]
     split: Split = field(default_factory=lambda: Split({}))
     given: GivenSplit | None = None
 
     @property
-    def drawn(self) -> bool:
-        return any(slide.survey.drawn for slide in self.slides)
+    def synthetic(self) -> bool:
+        return any(slide.index.synthetic for slide in self.slides)
 
     @property
     def blocked(self) -> bool:
@@ -48,21 +48,23 @@ class Cohort:
 
     @cached_property
     def key(self) -> str:
-        return key(self.split.hash, [slide.survey.key for slide in self.slides])
+        return key(self.split.hash, [slide.index.key for slide in self.slides])
 
-    def part(self, part: Part) -> list[SurveyedSlide]:
+    def subset(self, subset: Subset) -> list[IndexedSlide]:
         placed = self.split.slides
-        return [s for s in self.slides if s.entry.id in placed and placed[s.entry.id].part == part]
+        return [
+            s for s in self.slides if s.entry.id in placed and placed[s.entry.id].subset == subset
+        ]
 
     def members(self) -> list[Member]:
-        return [Member(s.entry.id, s.entry.patient, s.survey.classes) for s in self.slides]
+        return [Member(s.entry.id, s.entry.patient, s.index.classes) for s in self.slides]
 
     def obstacles(self) -> str:
         blocking = [f"  {problem}" for problem in self.problems if problem.blocking]
         return "\n".join([f"{self.card.name} in {self.card.root} cannot be used yet:", *blocking])
 
 
-def survey_cohort(card: Card, workspace: Workspace, split: str | None = None) -> Cohort:
+def index_cohort(card: Card, workspace: Workspace, split: str | None = None) -> Cohort:
     """Every slide found, given its patient and looked at. The split is read, but not applied."""
     found = Discovery(card, workspace.root)
     cohort = Cohort(card, found, [], list(found.problems))
@@ -78,14 +80,14 @@ def survey_cohort(card: Card, workspace: Workspace, split: str | None = None) ->
     found.entries, problems = identify(found.entries, card, found.manifest, files)
     cohort.problems += [*problems, *_namesakes(found, workspace.cache)]
 
-    work = partial(survey_slide, card, workspace.cache)
+    work = partial(index_slide, card, workspace.cache)
     without_foreground: list[str] = []
     for outcome in for_each(f"Checking {card.name}", work, found.entries):
         if isinstance(outcome, list):
             cohort.problems += outcome
             continue
-        cohort.problems += outcome.survey.problems
-        if card.drop_without_foreground and not outcome.survey.classes:
+        cohort.problems += outcome.index.problems
+        if card.drop_without_foreground and not outcome.index.classes:
             without_foreground.append(outcome.entry.id)
         else:
             cohort.slides.append(outcome)
@@ -95,7 +97,7 @@ def survey_cohort(card: Card, workspace: Workspace, split: str | None = None) ->
         cohort.problems.append(notice(None, message))
     cohort.slides.sort(key=lambda slide: folded(slide.entry.id))
     cohort.problems += [*_copies(cohort.slides), *doubtful_resolutions(cohort.slides)]
-    if len(widths := {slide.survey.feature_width for slide in cohort.slides}) > 1:
+    if len(widths := {slide.index.feature_width for slide in cohort.slides}) > 1:
         cohort.problems.append(
             Problem(None, f"The feature files in {card.root} differ in width: {widths}.")
         )
@@ -107,7 +109,7 @@ def load_cohort(
 ) -> Cohort:
     """`split` is a file, or the name of one of the card's splits. If nothing gives a split, one
     is made and, with `freeze`, kept in the work directory."""
-    cohort = survey_cohort(card, workspace, split)
+    cohort = index_cohort(card, workspace, split)
     if cohort.given:
         cohort.problems += _apply(cohort, *cohort.given)
         source = cohort.given.path
@@ -121,7 +123,7 @@ def load_cohort(
         cohort.problems += _balance(cohort)
     if freeze and not cohort.given and not cohort.blocked:
         cohort.split.write(path := workspace.split(card.name))
-        sizes = ", ".join(f"{len(cohort.part(part))} {part}" for part in PARTS)
+        sizes = ", ".join(f"{len(cohort.subset(subset))} {subset}" for subset in SUBSETS)
         say(f"Made a split of {card.name} ({sizes}) and froze it in {path}.")
     return cohort
 
@@ -132,17 +134,17 @@ def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
     entries = {entry.id: entry for entry in cohort.entries}
     cohort.split = Split(
         {
-            name: Placement(entries[name].patient, placed.part)
+            name: Placement(entries[name].patient, placed.subset)
             for name, placed in given.slides.items()
             if name in entries
         }
     )
-    mend = (
+    fix = (
         "`split --extend --out FILE` brings it up to date and moves no patient; "
         "then pass `--split FILE`"
     )
     for name in sorted(entries.keys() - given.slides.keys()):
-        yield Problem(name, f"The split in {source} does not place it. {mend}.")
+        yield Problem(name, f"The split in {source} does not place it. {fix}.")
     absent = sorted(given.slides.keys() - entries.keys())
     if lost := [
         name for name in absent if folded(name) not in found.excluded and not found.leaves_out(name)
@@ -150,7 +152,7 @@ def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
         yield Problem(
             None,
             f"The split in {source} has slides that were not found: {some(lost)}. "
-            f"If that is meant, {mend}.",
+            f"If that is meant, {fix}.",
         )
     elif absent:
         yield notice(
@@ -162,20 +164,22 @@ def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
 def _balance(cohort: Cohort) -> Iterator[Problem]:
     if len(cohort.slides) < len(cohort.split.slides):
         return  # Some slides could not be read, so what each part holds is not known.
-    for part in PARTS:
-        slides = cohort.part(part)
-        if not any(sum(slide.survey.pixels[1:]) for slide in slides):
+    for subset in SUBSETS:
+        slides = cohort.subset(subset)
+        if not any(sum(slide.index.pixels[1:]) for slide in slides):
             lack = "labelled foreground on tissue" if slides else "slides"
             yield Problem(
-                None, f"The {part} part of {cohort.card.name} has no {lack}. Every part needs some."
+                None,
+                f"The {subset} part of {cohort.card.name} has no {lack}. Every part needs some.",
             )
             continue
-        present = frozenset().union(*(slide.survey.classes for slide in slides))
+        present = frozenset().union(*(slide.index.classes for slide in slides))
         if missing := [
             name for value, name in enumerate(cohort.card.classes) if value and value not in present
         ]:
             yield notice(
-                None, f"The {part} part of {cohort.card.name} is missing the class {some(missing)}."
+                None,
+                f"The {subset} part of {cohort.card.name} is missing the class {some(missing)}.",
             )
 
 
@@ -195,13 +199,13 @@ def _namesakes(found: Discovery, cache: Path) -> Iterator[Problem]:
             yield Problem(slide, str(error))
 
 
-def _copies(slides: list[SurveyedSlide]) -> Iterator[Problem]:
-    first: dict[str, SurveyedSlide] = {}
+def _copies(slides: list[IndexedSlide]) -> Iterator[Problem]:
+    first: dict[str, IndexedSlide] = {}
     for slide in slides:
-        original = first.setdefault(slide.survey.content, slide).entry
+        original = first.setdefault(slide.index.content, slide).entry
         if original is not slide.entry:
             message = f"{slide.entry.path} is a duplicate of {original.path}."
-            if slide.survey.patches:
+            if slide.index.patches:
                 yield Problem(slide.entry.id, f"{message} Exclude one of them.")
             else:
                 yield notice(slide.entry.id, message)

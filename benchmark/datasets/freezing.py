@@ -4,11 +4,16 @@ from pathlib import Path
 
 from benchmark.console import say
 from benchmark.datasets.card import Card
-from benchmark.datasets.cohort import Cohort, load_cohort, survey_cohort
-from benchmark.datasets.given import leak_problems
+from benchmark.datasets.cohort import Cohort, index_cohort, load_cohort
+from benchmark.datasets.discovery.given_split import leak_problems
+from benchmark.datasets.discovery.patients import (
+    Patients,
+    barcode_patient,
+    named_in,
+    unknown_patients,
+)
+from benchmark.datasets.loading import require_valid
 from benchmark.datasets.naming import folded, patient_key, slide_id
-from benchmark.datasets.patients import Patients, barcode_patient, named_in, unknown_patients
-from benchmark.datasets.request import require_sound
 from benchmark.datasets.sheets import read_sheet
 from benchmark.datasets.splits import Placement, Split, make_split, read_split
 from benchmark.errors import UserError
@@ -26,12 +31,12 @@ def freeze_split(
         )
     if extend:
         source = source or (str(out) if out.exists() else None)
-        [cohort] = require_sound([survey_cohort(card, workspace, source)])
+        [cohort] = require_valid([index_cohort(card, workspace, source)])
         cohort.split = _extended(cohort, workspace)
         if unknown := unknown_patients(cohort.entries):
             say(unknown, "yellow")
     else:
-        [cohort] = require_sound([load_cohort(card, workspace, source, freeze=False)])
+        [cohort] = require_valid([load_cohort(card, workspace, source, freeze=False)])
     written = cohort.split
     # The work directory's split may hold names that the manifest has since replaced.
     if cohort.given and cohort.given.path != workspace.split(card.name):
@@ -66,7 +71,7 @@ def _extended(cohort: Cohort, workspace: Workspace) -> Split:
         name = (listing and listing.patient) or named.get(slide) or slide
         return known_as.get(patient_key(name)) or barcode_patient(name) or name
 
-    placed = Split({s: Placement(patient(s), each.part) for s, each in earlier.slides.items()})
+    placed = Split({s: Placement(patient(s), each.subset) for s, each in earlier.slides.items()})
     if leaks := list(leak_problems(placed, path, cohort.card, cohort.discovery, workspace)):
         raise UserError("\n".join(leak.message for leak in leaks))
     for verb, slides in (
@@ -75,7 +80,7 @@ def _extended(cohort: Cohort, workspace: Workspace) -> Split:
     ):
         if slides:
             say(f"{verb} {counted(len(slides), 'slide')}: {some(sorted(slides))}.")
-    settled = {patient_key(name): part for name, part in placed.slides.values()}
+    settled = {patient_key(name): subset for name, subset in placed.slides.values()}
     return make_split(list(members.values()), settled)
 
 
@@ -83,14 +88,16 @@ def _renamed(split: Split, named: Patients) -> Split:
     """With each patient called what `named` calls them, if it has any of their slides."""
     slides = split.slides
     names = {slides[slide].patient: name for slide, name in named.items() if slide in slides}
-    return Split({s: Placement(names.get(name, name), part) for s, (name, part) in slides.items()})
+    return Split(
+        {s: Placement(names.get(name, name), subset) for s, (name, subset) in slides.items()}
+    )
 
 
 def _says_no_more(old: Split, new: Split) -> bool:
     """Whether writing `new` over `old` would keep every part and every patient."""
 
     def facts(split: Split) -> set[tuple[str, str, str]]:
-        parts = {(folded(s), "part", placed.part) for s, placed in split.slides.items()}
+        parts = {(folded(s), "part", placed.subset) for s, placed in split.slides.items()}
         return {
             *parts,
             *((folded(s), "patient", patient_key(p)) for s, p in named_in(split).items()),

@@ -10,13 +10,15 @@ from typing import Literal, NamedTuple, get_args
 from benchmark.datasets.naming import folded, patient_key
 from benchmark.datasets.sheets import BLANK, PART_HEADINGS, read_sheet
 from benchmark.errors import UserError
-from benchmark.storage import key, publish_text
+from benchmark.storage import atomic_write_text, key
 from benchmark.text import csv_text
 
-Part = Literal["train", "validation", "test"]
-PARTS: tuple[Part, ...] = get_args(Part)
-SHARES: dict[Part, float] = {"train": 0.6, "validation": 0.2, "test": 0.2}
-SPELLINGS: dict[str, Part] = {name: part for part in PARTS for name in PART_HEADINGS[part]}
+Subset = Literal["train", "validation", "test"]
+SUBSETS: tuple[Subset, ...] = get_args(Subset)
+SHARES: dict[Subset, float] = {"train": 0.6, "validation": 0.2, "test": 0.2}
+SPELLINGS: dict[str, Subset] = {
+    name: subset for subset in SUBSETS for name in PART_HEADINGS[subset]
+}
 MARKS = {"true": True, "1": True, "false": False, "0": False}
 FORMAT = 1
 
@@ -30,7 +32,7 @@ class Member(NamedTuple):
 
 class Placement(NamedTuple):
     patient: str
-    part: Part
+    subset: Subset
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Split:
     def hash(self) -> str:
         rows = self.slides.items()
         return key(
-            sorted((folded(slide), folded(patient), part) for slide, (patient, part) in rows)
+            sorted((folded(slide), folded(patient), subset) for slide, (patient, subset) in rows)
         )
 
     def anonymous(self) -> "Split":
@@ -58,15 +60,15 @@ class Split:
             free = owners.get(patient, patient) == patient
             name = self.slides[slides[0]].patient if shown and free else ""
             names |= dict.fromkeys(slides, name or slides[0])
-        return Split({s: Placement(names[s], placed.part) for s, placed in self.slides.items()})
+        return Split({s: Placement(names[s], placed.subset) for s, placed in self.slides.items()})
 
     def write(self, path: Path) -> None:
         rows = [(slide, *placed) for slide, placed in sorted(self.slides.items())]
         table = csv_text([("slide", "patient", "split"), *rows])
-        publish_text(path, f"# gncaf-bench split format {FORMAT}\n{table}")
+        atomic_write_text(path, f"# gncaf-bench split format {FORMAT}\n{table}")
 
 
-def parse_part(text: str) -> Part:
+def parse_subset(text: str) -> Subset:
     if text.casefold() not in SPELLINGS:
         raise ValueError(f"split is {text!r}; write train, validation or test")
     return SPELLINGS[text.casefold()]
@@ -78,41 +80,43 @@ def read_split(path: Path) -> Split:
     version = re.search(r"split format (\d+)", sheet.preamble)
     if version and int(version[1]) > FORMAT:
         raise UserError(f"{path} has split format {version[1]}. Upgrade gncaf-bench to read it.")
-    if not sheet.columns & {"split", *PARTS}:
+    if not sheet.columns & {"split", *SUBSETS}:
         raise UserError(f"{path} has no column headed 'split'.")
     slides: dict[str, Placement] = {}
     for number, row in sheet.rows.items():
         patient = "" if patient_key(row.get("patient", "")) in BLANK else row["patient"]
         try:
-            for slide, part in _placed(row):
-                if slides.setdefault(slide, Placement(patient, part)) != (patient, part):
+            for slide, subset in _placed(row):
+                if slides.setdefault(slide, Placement(patient, subset)) != (patient, subset):
                     raise ValueError(f"{slide} is listed twice, with different values")
         except ValueError as error:
             raise sheet.error(number, str(error)) from None
     return Split(slides)
 
 
-def _placed(row: dict[str, str]) -> Iterator[tuple[str, Part]]:
+def _placed(row: dict[str, str]) -> Iterator[tuple[str, Subset]]:
     """The slides in a row. Under a part's heading stand either slides, or marks for the row's."""
     if "split" in row:
-        yield row["slide"], parse_part(row["split"])
+        yield row["slide"], parse_subset(row["split"])
         return
-    cells = {part: row[part] for part in PARTS if row.get(part, "").casefold() not in BLANK}
+    cells = {
+        subset: row[subset] for subset in SUBSETS if row.get(subset, "").casefold() not in BLANK
+    }
     if "slide" in row or any(cell.casefold() in ("true", "false") for cell in cells.values()):
         slide = row.get("slide") or row.get("index")
         if not slide or any(cell.casefold() not in MARKS for cell in cells.values()):
             raise ValueError("write a slide, and then True or False under each part")
-        yield from ((slide, part) for part, cell in cells.items() if MARKS[cell.casefold()])
+        yield from ((slide, subset) for subset, cell in cells.items() if MARKS[cell.casefold()])
     elif "patient" in row:
         raise ValueError("with a column for each part, give the patients in a manifest")
     else:
-        yield from ((slide, part) for part, slide in cells.items())
+        yield from ((slide, subset) for subset, slide in cells.items())
 
 
 def make_split(
     members: Sequence[Member],
-    settled: Mapping[str, Part] | None = None,
-    shares: Mapping[Part, float] = SHARES,
+    settled: Mapping[str, Subset] | None = None,
+    shares: Mapping[Subset, float] = SHARES,
 ) -> Split:
     """Place patients one by one, those with the rarest class first, where they are most needed.
 
@@ -122,41 +126,46 @@ def make_split(
     patients: dict[str, list[Member]] = defaultdict(list)
     for member in members:
         patients[patient_key(member.patient)].append(member)
-    if len(patients) < len(PARTS):
+    if len(patients) < len(SUBSETS):
         raise UserError(f"A split needs at least 3 patients, and there are {len(patients)}.")
     content = {patient: _content(slides) for patient, slides in patients.items()}
     totals = _content(members)
-    room = {part: max(round(share * len(members)), 1) for part, share in shares.items()}
+    room = {subset: max(round(share * len(members)), 1) for subset, share in shares.items()}
     room["train"] += len(members) - sum(room.values())
-    held: dict[Part, Counter[int]] = {part: Counter() for part in shares}
-    parts: dict[str, Part] = {}
+    held: dict[Subset, Counter[int]] = {subset: Counter() for subset in shares}
+    parts: dict[str, Subset] = {}
 
-    def place(patient: str, part: Part) -> None:
-        parts[patient] = part
-        room[part] -= len(patients[patient])
-        held.setdefault(part, Counter()).update(content[patient])
+    def place(patient: str, subset: Subset) -> None:
+        parts[patient] = subset
+        room[subset] -= len(patients[patient])
+        held.setdefault(subset, Counter()).update(content[patient])
 
     def rarest(patient: str) -> int:
         return min(content[patient], key=lambda kind: (kind == 0, totals[kind], kind))
 
-    def need(patient: str, part: Part) -> tuple[object, ...]:
+    def need(patient: str, subset: Subset) -> tuple[object, ...]:
         kind, size = rarest(patient), len(patients[patient])
-        lacking = sum(not held[part][each] for each in content[patient] if each)
-        shortfall = shares[part] * totals[kind] - held[part][kind]
-        return min(room[part] - size, 0), lacking, round(shortfall / shares[part], 6), room[part]
+        lacking = sum(not held[subset][each] for each in content[patient] if each)
+        shortfall = shares[subset] * totals[kind] - held[subset][kind]
+        return (
+            min(room[subset] - size, 0),
+            lacking,
+            round(shortfall / shares[subset], 6),
+            room[subset],
+        )
 
-    for patient, part in (settled or {}).items():
+    for patient, subset in (settled or {}).items():
         if patient in patients:
-            room.setdefault(part, 0)
-            place(patient, part)
+            room.setdefault(subset, 0)
+            place(patient, subset)
     waiting = sorted(
         patients.keys() - parts.keys(),
         key=lambda p: (rarest(p) == 0, totals[rarest(p)], -len(patients[p]), key(p)),
     )
     for index, patient in enumerate(waiting):
-        empty = [part for part in shares if not held[part]]
+        empty = [subset for subset in shares if not held[subset]]
         choices = empty if len(empty) >= len(waiting) - index else list(shares)
-        place(patient, max(choices, key=lambda part: need(patient, part)))
+        place(patient, max(choices, key=lambda subset: need(patient, subset)))
     return Split({m.slide: Placement(m.patient, parts[patient_key(m.patient)]) for m in members})
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from benchmark.datasets.imported import read_features
-from benchmark.datasets.survey import SurveyedSlide
+from benchmark.datasets.indexing.cache import IndexedSlide
+from benchmark.datasets.indexing.imported_features import read_features
 from benchmark.labels.truth import Truth
 from benchmark.slides.slide import Slide
-from benchmark.storage import ChangedError, Rows, Watch, digest, key
+from benchmark.storage import ArrayFile, ChangedError, Watch, digest, key
 
 VERSION = 1
 BACKGROUND_PER_SLIDE = 256
@@ -34,7 +34,7 @@ class SlidePatches:
     A view of `None` stands for their masks.
     """
 
-    def __init__(self, slide: SurveyedSlide, selection: Selection, reach: int = 0) -> None:
+    def __init__(self, slide: IndexedSlide, selection: Selection, reach: int = 0) -> None:
         self.slide = slide
         self.grid, counts = slide.layout()
         foreground = counts[:, 1:].sum(axis=1) > 0
@@ -49,7 +49,7 @@ class SlidePatches:
         self.indices = np.flatnonzero(chosen)
         self.foreground = foreground[chosen]
         self._digest = digest(self.indices.tobytes())
-        self._rows: dict[View | None, Rows] = {}
+        self._rows: dict[View | None, ArrayFile] = {}
         self._stored: dict[View | None, bool] = {}
         self._reader: tuple[Watch, Slide] | None = None
         self._truth: tuple[Watch, Truth] | None = None
@@ -57,12 +57,16 @@ class SlidePatches:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def rows(self, view: View | None) -> Rows:
+    def rows(self, view: View | None) -> ArrayFile:
         if view not in self._rows:
-            survey, side = self.slide.survey, self.slide.card.patch_size
-            name = key(VERSION, survey.pixels_key if view else survey.key, self._digest, view)
+            slide_index, side = self.slide.index, self.slide.card.patch_size
+            name = key(
+                VERSION, slide_index.pixels_key if view else slide_index.key, self._digest, view
+            )
             shape = (view.size, view.size, 3) if view else (side, side)
-            self._rows[view] = Rows(self.slide.cache / "patches" / f"{name}.bin", len(self), shape)
+            self._rows[view] = ArrayFile(
+                self.slide.cache / "patches" / f"{name}.bin", len(self), shape
+            )
         return self._rows[view]
 
     def missing(self, views: Sequence[View | None]) -> list[View | None]:
@@ -104,10 +108,10 @@ class SlidePatches:
             return reader.read(self.grid.box(patch, view.zoom), view.size, view.size)
 
 
-class Order(NamedTuple):
+class ExtractionJob(NamedTuple):
     """Patches to be stored."""
 
-    slide: SurveyedSlide
+    slide: IndexedSlide
     selection: Selection
     views: Sequence[View | None]
     reach: int = 0
@@ -122,13 +126,15 @@ class Order(NamedTuple):
                 patches.rows(view).write(patches.extract(row, view) for row in range(len(patches)))
 
 
-def feature_rows(slide: SurveyedSlide, encoder_key: str, width: int) -> Rows:
+def feature_file(slide: IndexedSlide, encoder_key: str, width: int) -> ArrayFile:
     """Where the features of all of a slide's patches are stored."""
-    name = key(VERSION, slide.survey.pixels_key, encoder_key)
-    return Rows(slide.cache / "features" / f"{name}.bin", slide.survey.patches, (width,), "float32")
+    name = key(VERSION, slide.index.pixels_key, encoder_key)
+    return ArrayFile(
+        slide.cache / "features" / f"{name}.bin", slide.index.patches, (width,), "float32"
+    )
 
 
-def imported_features(slide: SurveyedSlide) -> Iterator[NDArray[np.float32]]:
+def imported_features(slide: IndexedSlide) -> Iterator[NDArray[np.float32]]:
     """The blocks of the slide's feature file, as it was when it was checked."""
     assert slide.entry.features
     with slide.watch_features():

@@ -8,30 +8,30 @@ import shapely
 from numpy.typing import NDArray
 
 from benchmark.errors import UserError
-from benchmark.labels.legend import BACKGROUND, LESION, Legend, is_background_name, spelling
+from benchmark.labels.class_map import BACKGROUND, LESION, ClassMap, is_background_name, spelling
 from benchmark.labels.shapes import Drawing, Shape
 from benchmark.text import some
 
 COVERED = 0.99
 
 
-def classify(shapes: Sequence[Shape], legend: Legend, file: object) -> NDArray[np.uint8]:
+def classify(shapes: Sequence[Shape], class_map: ClassMap, file: object) -> NDArray[np.uint8]:
     alike = {shape[1:]: shape for shape in shapes}
-    values = {names: meaning(shape, legend, file) for names, shape in alike.items()}
+    values = {names: meaning(shape, class_map, file) for names, shape in alike.items()}
     if unknown := [alike[names] for names, value in values.items() if value is None]:
-        raise legend.unknown(file, _names_to_map(unknown))
+        raise class_map.unknown(file, _names_to_map(unknown))
     return np.array([values[shape[1:]] for shape in shapes], np.uint8)
 
 
-def meaning(shape: Shape, legend: Legend, file: object) -> int | None:
+def meaning(shape: Shape, class_map: ClassMap, file: object) -> int | None:
     """A shape's name decides, then a text on it or on its layer, then its colour."""
-    plain = legend.find(shape.name, shape.colour)
-    if plain is not None and plain >= len(legend.classes) and (shape.name or shape.colour):
+    plain = class_map.find(shape.name, shape.colour)
+    if plain is not None and plain >= len(class_map.classes) and (shape.name or shape.colour):
         return plain  # The card sets the whole layer aside.
     # People number their shapes, and a card's numbers are mostly meant for label images.
     names = [each for each in shape.all_texts if plain is None or not each.isdigit()]
     names = [shape.name, *names] if shape.name else names
-    known = {value: name for name in names if (value := legend.find(name)) is not None}
+    known = {value: name for name in names if (value := class_map.find(name)) is not None}
     if len(known) > 1:
         raise UserError(
             f"{file} has an area with names of different meanings: "
@@ -57,15 +57,15 @@ def check_first_class(
     drawing: Drawing,
     values: NDArray[np.uint8],
     region: shapely.Geometry | None,
-    legend: Legend,
+    class_map: ClassMap,
     file: object,
 ) -> None:
     """Unlabelled tissue takes the first class, which is wrong if that is one to be outlined."""
-    if legend.starts_with_background:
+    if class_map.starts_with_background:
         return
     geometry = np.array([shape.geometry for shape in drawing.shapes], object)
-    others = geometry[(values != BACKGROUND) & (values < len(legend.classes))]
-    tree, first = shapely.STRtree(others), spelling(legend.classes[0])
+    others = geometry[(values != BACKGROUND) & (values < len(class_map.classes))]
+    tree, first = shapely.STRtree(others), spelling(class_map.classes[0])
 
     def is_cut_out(shape: Shape) -> bool:
         if LESION.search(first) or first in map(spelling, (shape.label, *shape.all_texts)):
@@ -77,7 +77,7 @@ def check_first_class(
     if all(is_cut_out(drawing.shapes[index]) for index in np.flatnonzero(values == BACKGROUND)):
         return
     if extent := region or drawing.canvas:
-        labelled = shapely.union_all(geometry[legend.is_painted(values)])
+        labelled = shapely.union_all(geometry[class_map.is_painted(values)])
         if (labelled & extent).area >= COVERED * extent.area:
             return
-    raise legend.first_is_no_background(file)
+    raise class_map.first_is_no_background(file)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmark.errors import UserError, reading
-from benchmark.labels.legend import BACKGROUND, Legend
+from benchmark.labels.class_map import BACKGROUND, ClassMap
 from benchmark.labels.outlines import Floats, Mask
 from benchmark.labels.planes import Planes, has_class_planes
 from benchmark.labels.rasters import Raster, open_raster
@@ -28,15 +28,15 @@ class LabelImage:
     is_empty = lacks_region = False
 
     def __init__(
-        self, path: Path, legend: Legend, frame: Frame | None, unlabelled: int = BACKGROUND
+        self, path: Path, class_map: ClassMap, frame: Frame | None, unlabelled: int = BACKGROUND
     ) -> None:
         self.not_drawn: Counter[str] = Counter()
-        self._path, self._legend = path, legend
+        self._path, self._legend = path, class_map
         with reading(path, "a label image"), ExitStack() as on_failure:
             self._raster = raster = on_failure.enter_context(closing(open_raster(path)))
             self._downsample = _downsample(path, raster, frame)
-            kind = Planes if has_class_planes(raster, legend) else Values
-            self._translate = kind(path, raster, legend, unlabelled).translate
+            kind = Planes if has_class_planes(raster, class_map) else Values
+            self._translate = kind(path, raster, class_map, unlabelled).translate
             on_failure.pop_all()
         self._plain: dict[object, Mask] = {}
         tile_bytes = raster.level.tile_width * raster.level.tile_height
@@ -102,7 +102,7 @@ def stored_areas(path: Path, frame: Frame | None) -> dict[str, float]:
     counts: Counter[str] = Counter()
     with reading(path, "a label image"), closing(open_raster(path)) as raster:
         pixel = _downsample(path, raster, frame) ** 2
-        values = Values(path, raster, Legend(["background", "foreground"], {}), BACKGROUND)
+        values = Values(path, raster, ClassMap(["background", "foreground"], {}), BACKGROUND)
         for tile in raster.tiles():
             if len(raster.planes) > 1:
                 for index, name in enumerate(raster.planes):

@@ -8,8 +8,8 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
+from benchmark.labels.class_map import BACKGROUND, IGNORE, MARKER, REGION, SKIP, ClassMap
 from benchmark.labels.classifying import check_first_class, classify
-from benchmark.labels.legend import BACKGROUND, IGNORE, MARKER, REGION, SKIP, Legend
 from benchmark.labels.shapes import Drawing
 
 Floats = NDArray[np.float64]
@@ -23,7 +23,7 @@ class Outlines:
     def __init__(
         self,
         drawing: Drawing,
-        legend: Legend,
+        class_map: ClassMap,
         file: object = None,
         unlabelled: int = BACKGROUND,
         promote: tuple[int, int] | None = None,
@@ -31,9 +31,9 @@ class Outlines:
     ) -> None:
         self.is_empty = not drawing.shapes
         self.not_drawn = Counter(drawing.not_drawn)
-        self._classes = legend.classes
+        self._classes = class_map.classes
         shapes = np.array([shape.geometry for shape in drawing.shapes], object)
-        values = classify(drawing.shapes, legend, file)
+        values = classify(drawing.shapes, class_map, file)
         if promote:
             self._promote(shapes, values, *promote)
         if skipped := int((values == SKIP).sum()):
@@ -42,11 +42,11 @@ class Outlines:
         regions = shapes[values == REGION]
         self._region = shapely.union_all(regions) if len(regions) else None
         self._unlabelled = BACKGROUND if len(regions) else unlabelled
-        self.lacks_region = legend.marks_regions and not len(regions)
+        self.lacks_region = class_map.marks_regions and not len(regions)
         if self._unlabelled == BACKGROUND and not is_prediction:
-            check_first_class(drawing, values, self._region, legend, file)
+            check_first_class(drawing, values, self._region, class_map, file)
 
-        drawn = legend.is_painted(values)
+        drawn = class_map.is_painted(values)
         order = np.lexsort((values[drawn], -shapely.area(shapes[drawn])))
         self._shapes, self._values = shapes[drawn][order], values[drawn][order]
         self._tree = shapely.STRtree(self._shapes)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmark.errors import UserError
-from benchmark.labels.legend import BACKGROUND, IGNORE, MARKER, REGION, SKIP, Legend
+from benchmark.labels.class_map import BACKGROUND, IGNORE, MARKER, REGION, SKIP, ClassMap
 from benchmark.labels.outlines import Mask
 from benchmark.labels.rasters import Raster
 from benchmark.slides.pyramid import Pixels
@@ -15,27 +15,27 @@ NO_NAME = re.compile(r"(c|ch|channel|page|plane)?[\s\d:_-]*", re.IGNORECASE)
 ADVICE = "Name each plane after its class, or save one plane with a value for each class."
 
 
-def has_class_planes(raster: Raster, legend: Legend) -> bool:
+def has_class_planes(raster: Raster, class_map: ClassMap) -> bool:
     """A single plane counts if it is named after a class for which 1 would not stand."""
     if len(raster.planes) == 1 and not NO_NAME.fullmatch(raster.planes[0]):
-        return legend.find(raster.planes[0]) in range(2, len(legend.classes))
+        return class_map.find(raster.planes[0]) in range(2, len(class_map.classes))
     return len(raster.planes) > 1
 
 
 class Planes:
     """Planes go by their names or, if they have none, by the order of the card's classes."""
 
-    def __init__(self, path: Path, raster: Raster, legend: Legend, unlabelled: int) -> None:
+    def __init__(self, path: Path, raster: Raster, class_map: ClassMap, unlabelled: int) -> None:
         self._path, self._unlabelled = path, unlabelled
-        names, classes = raster.planes, len(legend.classes)
+        names, classes = raster.planes, len(class_map.classes)
         self._must_cover = False
         self._marks: dict[int, float] = {}
-        known = [legend.find(name) if name else None for name in names]
+        known = [class_map.find(name) if name else None for name in names]
         unknown = [n for n, value in zip(names, known, strict=True) if value in (None, MARKER)]
         if not unknown and not all(name.isdigit() for name in names):
             self._values = [value or BACKGROUND for value in known]
         elif not all(map(NO_NAME.fullmatch, names)):
-            raise legend.unknown(path, unknown)
+            raise class_map.unknown(path, unknown)
         elif len(names) == classes:
             # Planes that leave gaps have no background among them, and so are other classes.
             self._values, self._must_cover = list(range(classes)), True

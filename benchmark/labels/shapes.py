@@ -11,7 +11,7 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from shapely.geometry.base import BaseGeometry
 
-from benchmark.labels.legend import UNCLASSIFIED
+from benchmark.labels.class_map import UNCLASSIFIED
 
 MAX_COORDINATE = 1e9
 MAX_TANGLE = 300

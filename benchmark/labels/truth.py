@@ -6,8 +6,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from benchmark.labels.class_map import IGNORE
 from benchmark.labels.images import LabelImage
-from benchmark.labels.legend import IGNORE
 from benchmark.labels.outlines import Floats, Mask, Outlines
 from benchmark.slides.grid import Grid, lattice
 from benchmark.slides.pyramid import Box

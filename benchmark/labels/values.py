@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmark.errors import UserError
-from benchmark.labels.legend import BACKGROUND, IGNORE, REGION, SKIP, Legend
+from benchmark.labels.class_map import BACKGROUND, IGNORE, REGION, SKIP, ClassMap
 from benchmark.labels.outlines import Mask
 from benchmark.labels.rasters import Raster
 from benchmark.slides.pyramid import Pixels
@@ -21,8 +21,8 @@ PIXELS_AT_ONCE = 1 << 20
 class Values:
     """A value is a position among the classes unless the legend names it, as "255" or "#ff0000"."""
 
-    def __init__(self, path: Path, raster: Raster, legend: Legend, unlabelled: int) -> None:
-        self._path, self._legend, self._unlabelled = path, legend, unlabelled
+    def __init__(self, path: Path, raster: Raster, class_map: ClassMap, unlabelled: int) -> None:
+        self._path, self._legend, self._unlabelled = path, class_map, unlabelled
         self._is_whole = raster.level[:2] == raster.level[3:]
         self._seen: dict[float, int] = {}
         self._colours = None

@@ -159,7 +159,7 @@ def _open_board(folder: Path) -> Board:
         raise UserError(f"{file} is missing. `check` writes it.")
     cohort = CohortRecord.load(file)
     split = Split(
-        {name: Placement(each.patient, each.part) for name, each in cohort.slides.items()}
+        {name: Placement(each.patient, each.subset) for name, each in cohort.slides.items()}
     )
     if split.hash != cohort.split_hash:
         raise UserError(f"{file} has been edited: its slides do not give its split's hash.")
@@ -168,6 +168,6 @@ def _open_board(folder: Path) -> Board:
 
 def _test_result(folder: Path) -> Result:
     file = folder if folder.is_file() else result_file(folder, "test")
-    if not file.is_file() or (result := Result.load(file)).part != "test":
+    if not file.is_file() or (result := Result.load(file)).subset != "test":
         raise UserError(f"{folder} holds no test result. Give the folder of a finished run.")
     return result

@@ -92,7 +92,7 @@ def make_entry(results: Sequence[Result], name: str | None, link: str | None) ->
         cohort=first.cohort.digest,
         split_hash=first.cohort.split_hash,
         trained_on=run.cohort.title if first.tested_on else None,
-        trained_on_drawn=run.cohort.drawn,
+        trained_on_drawn=run.cohort.synthetic,
         scores=recomputed(seeds),
         seeds=seeds,
     )
@@ -134,7 +134,9 @@ def faults(entry: Entry, cohort: CohortRecord, old: format1.Hashes | None) -> It
     if entry.cohort != digest:
         yield "It was scored on other slides, labels or patches than the board's cohort file has."
         return
-    if bool(entry.notice) != bool(demo_notice(cohort.drawn or entry.trained_on_drawn, entry.scale)):
+    if bool(entry.notice) != bool(
+        demo_notice(cohort.synthetic or entry.trained_on_drawn, entry.scale)
+    ):
         yield "Its demo notice does not agree with its scale and cohort."
     if len({each.seed for each in entry.seeds}) < len(entry.seeds):
         yield "It lists a seed twice."
@@ -156,7 +158,7 @@ def faults(entry: Entry, cohort: CohortRecord, old: format1.Hashes | None) -> It
 
 
 def _count_faults(seed: Seed, cohort: CohortRecord) -> Iterator[str]:
-    slides, classes = cohort.part("test"), len(cohort.classes)
+    slides, classes = cohort.subset("test"), len(cohort.classes)
     if missing := sorted(slides.keys() - seed.counts.keys()):
         yield f"test slides are missing: {some(missing)}."
     if strange := sorted(seed.counts.keys() - slides.keys()):

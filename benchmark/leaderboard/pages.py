@@ -112,7 +112,7 @@ def _rankings(board: Board) -> list[Ranking]:
         damage = cohort.damage | {n: s for e in entries.values() for n, s in e.damage.items()}
         caveats = [unknown_patients(cohort), *damage_remarks(cohort, damage)]
         caption = (
-            f"{counted(len(cohort.part('test')), 'test slide')}; intervals over "
+            f"{counted(len(cohort.subset('test')), 'test slide')}; intervals over "
             f"{patients_remark(cohort, 'test')}. "
             + "".join(f"{each[0].upper()}{each[1:]}. " for each in caveats if each)
             + f"Split {cohort.split_hash}; cohort file {cohort.digest}. "

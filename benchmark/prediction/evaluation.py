@@ -6,11 +6,12 @@ from pathlib import Path
 
 from benchmark.console import meter, say
 from benchmark.datasets.card import Card
-from benchmark.datasets.cohort import Cohort, survey_cohort
-from benchmark.datasets.request import load_sound_cohorts, require_sound
+from benchmark.datasets.cohort import Cohort, index_cohort
+from benchmark.datasets.loading import load_valid_cohorts, require_valid
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
-from benchmark.labels.legend import spelling
+from benchmark.inference.trained import TrainedRun, load_record
+from benchmark.labels.class_map import spelling
 from benchmark.scoring import format1
 from benchmark.scoring.cohorts import describe_cohort
 from benchmark.scoring.results import (
@@ -26,7 +27,6 @@ from benchmark.scoring.tally import save_result
 from benchmark.storage import key, lock, sha256
 from benchmark.text import some
 from benchmark.training.device import choose_devices
-from benchmark.training.trained import TrainedRun, load_record
 from benchmark.workspace import Workspace
 
 
@@ -35,8 +35,8 @@ def held_out_cohort(
 ) -> Cohort:
     """With all its slides as the test part, unless only its own test part is wanted."""
     if test_only or splits:
-        return load_sound_cohorts([card], splits, workspace)[0]
-    [cohort] = require_sound([survey_cohort(card, workspace)])
+        return load_valid_cohorts([card], splits, workspace)[0]
+    [cohort] = require_valid([index_cohort(card, workspace)])
     cohort.split = Split({each.id: Placement(each.patient, "test") for each in cohort.entries})
     return cohort
 
@@ -50,14 +50,14 @@ def evaluate(
 ) -> list[tuple[Path, Result]]:
     """A run that is given twice, or beside a copy of itself, counts once."""
     records = {run.resolve(): _checked_record(run, cohort) for run in runs}
-    scored, tested_on, slides = {}, describe_cohort(cohort), cohort.part("test")
-    surveys = [slide.survey.key for slide in slides]
+    scored, tested_on, slides = {}, describe_cohort(cohort), cohort.subset("test")
+    indexes = [slide.index.key for slide in slides]
     for run, record in records.items():
         folder = workspace.scoring(
             cohort.card.name,
             record.model,
             record.seed,
-            key(record.model_dump(), tested_on.model_dump(), surveys),
+            key(record.model_dump(), tested_on.model_dump(), indexes),
         )
         with lock(folder), meter() as progress:
             if not has_result(folder, "test"):
@@ -95,23 +95,23 @@ def _check_patches(run: Path, record: RunRecord, cohort: Cohort) -> None:
             f"{run} was trained on other patches than {card.file} has. "
             f"Set mpp = {own.mpp} and patch_size = {own.patch_size} in a card of your own."
         )
-    if not any(slide.survey.patches for slide in cohort.part("test")):
+    if not any(slide.index.patches for slide in cohort.subset("test")):
         raise UserError(f"No tissue was found in the slides of {card.name}.")
 
 
 def _check_unseen(run: Path, record: RunRecord, cohort: Cohort) -> None:
-    seen = record.cohort.part("train") | record.cohort.part("validation")
+    seen = record.cohort.subset("train") | record.cohort.subset("validation")
     files = {each.fingerprint for each in seen.values() if each.patches}
     names = {
         slide.entry.id: {identity(slide.entry.id), identity(slide.entry.patient)}
-        for slide in cohort.part("test")
+        for slide in cohort.subset("test")
     }
     shown = {identity(name) for slide, each in seen.items() for name in (slide, each.patient)}
     met = shown | _unnamed_patients(run, record, set().union(*names.values()))
     if known := dict.fromkeys(
         slide.entry.patient
-        for slide in cohort.part("test")
-        if slide.survey.fingerprint in files or names[slide.entry.id] & met
+        for slide in cohort.subset("test")
+        if slide.index.fingerprint in files or names[slide.entry.id] & met
     ):
         raise UserError(
             f"{run} was trained or validated on patients of {cohort.card.name}: {some(known)}. "

@@ -13,13 +13,13 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
-from benchmark.datasets.survey import SurveyedSlide
-from benchmark.labels.legend import spelling
+from benchmark.datasets.indexing.cache import IndexedSlide
+from benchmark.labels.class_map import spelling
 from benchmark.labels.qupath import MINORITY_PART, SPECK
 from benchmark.palette import class_colours
-from benchmark.prediction.outlines import Found
+from benchmark.prediction.outlines import PredictedObject
 from benchmark.slides.slide import Slide
-from benchmark.storage import publish_text, publishing
+from benchmark.storage import atomic_write, atomic_write_text
 from benchmark.text import csv_text
 
 OVERLAY_SIDE, LEAST_OVERLAY_SIDE = 2000, 800
@@ -35,26 +35,26 @@ OBJECT_HEADINGS = (
 
 @dataclass(frozen=True)
 class Findings:
-    slide: SurveyedSlide
-    objects: Sequence[Found]
-    specks: Sequence[Found]
+    slide: IndexedSlide
+    objects: Sequence[PredictedObject]
+    specks: Sequence[PredictedObject]
     """Too small to count as objects."""
     provenance: str
     """The model, and any notice that it is a demo."""
 
     @property
     def downsample(self) -> float:
-        return self.slide.survey.step / self.slide.card.patch_size
+        return self.slide.index.step / self.slide.card.patch_size
 
     def summary(self) -> dict[str, Any]:
         """The slide's row in the table of all slides."""
-        survey, classes = self.slide.survey, self.slide.card.classes
+        slide_index, classes = self.slide.index, self.slide.card.classes
         to_mm2 = self.slide.pixel_um2 / UM2_PER_MM2
-        tissue = survey.tissue_mm2 or 0.0
+        tissue = slide_index.tissue_mm2 or 0.0
         row: dict[str, Any] = {
             "slide": self.slide.entry.id,
             "tissue_mm2": round(tissue, 4),
-            "tissue_patches_mm2": round(sum(survey.pixels) * to_mm2, 4),
+            "tissue_patches_mm2": round(sum(slide_index.pixels) * to_mm2, 4),
         }
         for value, name in [(None, "all"), *list(enumerate(classes))[1:]]:
             areas = [int(each.pixels.sum()) for each in self.objects if value in (None, each.stage)]
@@ -75,7 +75,7 @@ class Findings:
             area, confidence, *areas = self._measurements(each).values()
             identity = self.slide.entry.id, number, classes[each.stage]
             rows.append([*identity, area, x, y, confidence, *areas, self.provenance])
-        publish_text(path, csv_text(rows))
+        atomic_write_text(path, csv_text(rows))
 
     def write_geojson(self, path: Path) -> None:
         """One annotation an object. Its minority stages, and specks, are detections, which QuPath
@@ -92,9 +92,9 @@ class Findings:
         ]
         features += [self._whole(each, objectType="detection", name=SPECK) for each in self.specks]
         collection = {"type": "FeatureCollection", "features": features}
-        publish_text(path, json.dumps(collection, allow_nan=False, separators=(",", ":")))
+        atomic_write_text(path, json.dumps(collection, allow_nan=False, separators=(",", ":")))
 
-    def _whole(self, found: Found, **properties: Any) -> dict[str, Any]:
+    def _whole(self, found: PredictedObject, **properties: Any) -> dict[str, Any]:
         parts = [
             self._feature(part, value, objectType="detection", name=MINORITY_PART)
             for value, part in found.minorities.items()
@@ -103,14 +103,14 @@ class Findings:
 
     def _feature(self, outline: BaseGeometry, value: int, **properties: Any) -> dict[str, Any]:
         """In level-0 pixels from the scan's bounds, as QuPath counts them."""
-        classes, origin = self.slide.card.classes, self.slide.survey.frame.scan_origin
+        classes, origin = self.slide.card.classes, self.slide.index.frame.scan_origin
         placed = shapely.transform(outline, lambda xy: (xy * self.downsample - origin).round(3))
         colour = ImageColor.getrgb(class_colours(classes)[classes[value]])
         properties["classification"] = {"name": classes[value], "color": colour}
         return {"type": "Feature", "geometry": mapping(placed), "properties": properties}
 
     def write_overlay(self, path: Path) -> None:
-        longest, classes = max(self.slide.survey.frame[:2]), self.slide.card.classes
+        longest, classes = max(self.slide.index.frame[:2]), self.slide.card.classes
         reduction = longest / min(max(longest, LEAST_OVERLAY_SIDE), OVERLAY_SIDE)
         with self.slide.watch_slide(), Slide(self.slide.entry.path) as slide:
             picture = Image.fromarray(slide.thumbnail(reduction)).convert("RGBA")
@@ -125,8 +125,8 @@ class Findings:
                     pen.polygon(points, (*colour, 0 if hole else FILL_OPACITY))
                     pen.line(points, colour, 2)
         picture.alpha_composite(layer)
-        sheet = self._captioned(picture, colours, reduction * self.slide.survey.mpp)
-        with publishing(path) as draft:
+        sheet = self._captioned(picture, colours, reduction * self.slide.index.mpp)
+        with atomic_write(path) as draft:
             sheet.save(draft, quality=90)
 
     def _captioned(self, picture: Image.Image, colours: dict[str, Any], mpp: float) -> Image.Image:
@@ -151,7 +151,7 @@ class Findings:
             pen.text((18 + length, y), text, "black", font, "lm")
         return sheet
 
-    def _measurements(self, found: Found) -> dict[str, float]:
+    def _measurements(self, found: PredictedObject) -> dict[str, float]:
         areas = (found.pixels * self.slide.pixel_um2).tolist()
         by_class = zip(self.slide.card.classes[1:], areas[1:], strict=True)
         return {

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.console import say
-from benchmark.datasets.survey import SurveyedSlide
+from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.errors import UserError
 from benchmark.prediction.exports import Findings
 from benchmark.prediction.masks import MaskPyramid
@@ -99,7 +99,7 @@ class OutputFolder:
         return None
 
     def write(
-        self, slide: SurveyedSlide, patches: Iterable[Patch], marker: Marker, provenance: str
+        self, slide: IndexedSlide, patches: Iterable[Patch], marker: Marker, provenance: str
     ) -> dict[str, Any]:
         name = slide.entry.id
 
@@ -140,7 +140,7 @@ class OutputFolder:
 
 
 def export(
-    slide: SurveyedSlide, patches: Iterable[Patch], min_area: float, provenance: str, out: Path
+    slide: IndexedSlide, patches: Iterable[Patch], min_area: float, provenance: str, out: Path
 ) -> dict[str, Any]:
     """Write one slide's files, and return its row of the table."""
     tracer, pyramid = Tracer(len(slide.card.classes)), MaskPyramid(slide)
@@ -155,7 +155,7 @@ def export(
     findings.write_geojson(outlines)
     findings.write_table(objects)
     findings.write_overlay(overlay)
-    damaged = float(f"{slide.survey.damaged_share:.3g}")  # So that none is rounded away.
+    damaged = float(f"{slide.index.damaged_share:.3g}")  # So that none is rounded away.
     last = {"min_object_um2": min_area, "model": provenance, "damaged_share": damaged}
     return findings.summary() | last
 

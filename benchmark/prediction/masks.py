@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from benchmark.datasets.survey import SurveyedSlide
+from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.labels.outlines import Mask
 from benchmark.scoring.tally import Patch
-from benchmark.storage import publishing
+from benchmark.storage import atomic_write
 
 TILE = 256
 FACTOR = 4
@@ -20,10 +20,10 @@ Tiles = dict[tuple[int, int], bytes]
 
 
 class MaskPyramid:
-    def __init__(self, slide: SurveyedSlide) -> None:
-        self.downsample = slide.survey.step / slide.card.patch_size
-        self._mpp = self.downsample * slide.survey.mpp
-        width, height = slide.survey.frame[:2]
+    def __init__(self, slide: IndexedSlide) -> None:
+        self.downsample = slide.index.step / slide.card.patch_size
+        self._mpp = self.downsample * slide.index.mpp
+        width, height = slide.index.frame[:2]
         # A pixel belongs to the slide if its centre does.
         self.shape = tuple(max(int(np.ceil(n / self.downsample - 0.5)), 1) for n in (height, width))
         self._tiles: Tiles = {}
@@ -43,7 +43,7 @@ class MaskPyramid:
 
     def write(self, path: Path, description: str) -> None:
         blank = zlib.compress(bytes(TILE**2))
-        with publishing(path) as draft, tifffile.TiffWriter(draft) as file:
+        with atomic_write(path) as draft, tifffile.TiffWriter(draft) as file:
             for level, (tiles, shape) in enumerate(self._levels()):
                 places = np.ndindex(-(-shape[0] // TILE), -(-shape[1] // TILE))
                 file.write(

@@ -19,7 +19,7 @@ WHOLE = 0
 
 
 @dataclass(frozen=True)
-class Found:
+class PredictedObject:
     stage: int
     pixels: Counts
     """Of each class."""
@@ -43,9 +43,10 @@ class Tracer:
         if (pieces := self._pieces.add(patch.box, patch.prediction)) is None:
             return
         foreground = pieces >= 0
-        if patch.confidence:
+        if patch.probabilities:
             numbers = pieces[foreground]
-            sums = np.bincount(numbers - (first := numbers.min()), patch.confidence()[foreground])
+            confidence = patch.probabilities().max(axis=0)[foreground]
+            sums = np.bincount(numbers - (first := numbers.min()), confidence)
             self._confidence.update(enumerate(sums.tolist(), first))
         corner = np.rint(np.divide(patch.box[:2], patch.box.right - patch.box.left) * len(pieces))
         present = np.flatnonzero(np.bincount(patch.prediction[foreground])).tolist()
@@ -56,7 +57,7 @@ class Tracer:
         for value in present:
             self._outline(np.where(patch.prediction == value, pieces, -1), corner, value)
 
-    def objects(self) -> list[Found]:
+    def objects(self) -> list[PredictedObject]:
         """The largest first."""
         objects, members = self._pieces.join(), defaultdict(list)
         areas, found = objects.areas, []
@@ -68,7 +69,9 @@ class Tracer:
             others = [value for value in np.flatnonzero(pixels).tolist() if value != stage]
             minorities = {value: self._joined(pieces, value) for value in others}
             found.append(
-                Found(stage, pixels, sure / areas[number], self._joined(pieces, WHOLE), minorities)
+                PredictedObject(
+                    stage, pixels, sure / areas[number], self._joined(pieces, WHOLE), minorities
+                )
             )
         return found
 

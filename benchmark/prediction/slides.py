@@ -12,11 +12,13 @@ from typing import Any
 
 from benchmark.console import meter, say
 from benchmark.datasets.card import Card
-from benchmark.datasets.discovery import Entry
-from benchmark.datasets.measuring import lack_of_resolution, resolution
+from benchmark.datasets.discovery.files import Entry
+from benchmark.datasets.indexing.cache import index_slide, slide_content
+from benchmark.datasets.indexing.measuring import lack_of_resolution, resolution
 from benchmark.datasets.naming import folded, slide_id
-from benchmark.datasets.survey import slide_content, survey_slide
 from benchmark.errors import UserError
+from benchmark.inference.model import ProgressCallback
+from benchmark.inference.trained import TrainedRun, load_record
 from benchmark.prediction.finding import find_slides
 from benchmark.prediction.folder import Marker, OutputFolder
 from benchmark.scoring.metrics import MIN_OBJECT_UM2
@@ -25,8 +27,6 @@ from benchmark.slides.slide import PLAUSIBLE_MPP, Slide
 from benchmark.storage import DIGESTS, DISK_FULL, ChangedError, fingerprint, key, lock
 from benchmark.text import some
 from benchmark.training.device import choose_devices
-from benchmark.training.inference import Report
-from benchmark.training.trained import TrainedRun, load_record
 
 
 @dataclass
@@ -138,15 +138,15 @@ def _segment(
     marker: Marker,
     folder: OutputFolder,
     scratch: Path,
-    report: Report,
+    report: ProgressCallback,
 ) -> dict[str, Any]:
     record = run.record
     model = f"{record.title}, seed {record.seed}, trained on {record.cohort.title}."
-    slide = survey_slide(card, scratch, entry)
-    problems = slide if isinstance(slide, list) else slide.survey.problems
+    slide = index_slide(card, scratch, entry)
+    problems = slide if isinstance(slide, list) else slide.index.problems
     if isinstance(slide, list) or any(problem.blocking for problem in problems):
         raise UserError(" ".join(problem.message for problem in problems if problem.blocking))
-    if slide.survey.content != marker.content:
+    if slide.index.content != marker.content:
         raise ChangedError(entry.path)
     for problem in problems:
         say(f"Note: {problem}", "yellow")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.console import say
-from benchmark.storage import publish_text, publishing
+from benchmark.storage import atomic_write, atomic_write_text
 from benchmark.text import as_text
 
 Row = Mapping[str, Any]
@@ -39,7 +39,7 @@ def write_table(path: Path, rows: Sequence[Row], earlier: Iterable[Row]) -> None
     for row in rows:
         own = [_cell(row.get(heading)) for heading in headings]
         writer.writerow(own + notes.get(_cell(row["slide"]), [""] * len(added)))
-    publish_text(path, text.getvalue())
+    atomic_write_text(path, text.getvalue())
 
 
 def _cell(value: object) -> str:
@@ -93,6 +93,6 @@ def _additions(
 def _keep_copy(path: Path) -> None:
     names = (path.with_stem(f"{path.stem}-edited-{number}") for number in count(1))
     copy = next(name for name in names if not name.exists())
-    with publishing(copy) as draft:
+    with atomic_write(copy) as draft:
         draft.write_bytes(path.read_bytes())
     say(f"Note: {path} has edits that cannot be carried over. It is kept as {copy.name}.", "yellow")

@@ -13,24 +13,24 @@ def unknown_patients(cohort: CohortRecord) -> str | None:
     if not (unknown := sum(not slide.has_patient for slide in cohort.slides.values())):
         return None
     steps = "the split and the resampling are"
-    if len(cohort.part("test")) == len(cohort.slides):
+    if len(cohort.subset("test")) == len(cohort.slides):
         steps = "the resampling is"
     if unknown == len(cohort.slides):
         return f"patients are unknown, so {steps} by slide"
     return f"patients are unknown for {counted(unknown, 'slide')}, for which {steps} by slide"
 
 
-def resampled(cohorts: Sequence[CohortRecord], part: str) -> str:
+def resampled(cohorts: Sequence[CohortRecord], subset: str) -> str:
     """What intervals and tests take as independent."""
-    known = {slide.has_patient for cohort in cohorts for slide in cohort.part(part).values()}
+    known = {slide.has_patient for cohort in cohorts for slide in cohort.subset(subset).values()}
     if len(known) > 1:
         return "patients (slides, where those are unknown)"
     return "patients" if all(known) else "slides"
 
 
-def patients_remark(cohort: CohortRecord, part: str) -> str:
+def patients_remark(cohort: CohortRecord, subset: str) -> str:
     """How many are resampled, and whether that is too few."""
-    slides = cohort.part(part).values()
+    slides = cohort.subset(subset).values()
     patients = len({slide.patient.casefold() for slide in slides if slide.has_patient})
     alone = sum(not slide.has_patient for slide in slides)
     numbers = [
@@ -46,7 +46,7 @@ def patients_remark(cohort: CohortRecord, part: str) -> str:
 def damage_remarks(cohort: CohortRecord, damage: Mapping[str, float]) -> Iterator[str]:
     """`damage` gives the share that each damaged slide has lost."""
     if worst := sorted(damage.keys() & cohort.slides.keys(), key=lambda s: (-damage[s], s)):
-        shares = (f"{s} ({cohort.slides[s].part}, {_percent(damage[s])})" for s in worst)
+        shares = (f"{s} ({cohort.slides[s].subset}, {_percent(damage[s])})" for s in worst)
         yield f"corrupt tiles are left out of {counted(len(worst), 'slide')}: {some(shares)}"
     # The only trace of damage in format 1 is a slide that has dropped out altogether.
     if empty := [name for name, s in cohort.slides.items() if not any(s.truth["tissue"])]:

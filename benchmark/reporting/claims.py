@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 from benchmark.reporting.caveats import patients_remark, resampled
 from benchmark.reporting.comparisons import Analysis, shown, shown_p
 from benchmark.reporting.document import Table, line
-from benchmark.reporting.outcome import Column, RowOutcome
 from benchmark.reporting.published import obstacles
+from benchmark.reporting.results_table import Column, ResultsRow
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.statistics import LEVEL, Interval, effect_over_seeds, holm
 from benchmark.settings import SCALES
@@ -207,14 +207,14 @@ def _judge_cohort(claim: Claim, places: list[tuple[Analysis, Column]], scope: Sc
     cohort = outcome.cohort(column)
     return Judgement(
         *(claim.text, scope, column.title, comparable, patients, findings, missing),
-        resampled=resampled([cohort], outcome.part),
-        sample=patients_remark(cohort, outcome.part),
+        resampled=resampled([cohort], outcome.subset),
+        sample=patients_remark(cohort, outcome.subset),
     )
 
 
 def _rows_for(
     contrast: Contrast, analysis: Analysis, column: Column
-) -> Iterator[tuple[RowOutcome, RowOutcome]]:
+) -> Iterator[tuple[ResultsRow, ResultsRow]]:
     if not (better := analysis.reference(contrast.better, column)):
         return
     own = better.results(column.name)[0].run.settings

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from benchmark.reporting.caveats import patients_remark
 from benchmark.reporting.document import Table, line
 from benchmark.reporting.methods import scope_caption
-from benchmark.reporting.outcome import Column, Outcome, RowOutcome
+from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.statistics import (
     PERMUTATIONS,
@@ -24,8 +24,8 @@ from benchmark.settings import changed_settings
 
 class Pair(NamedTuple):
     column: Column
-    row: RowOutcome
-    against: RowOutcome
+    row: ResultsRow
+    against: ResultsRow
     interval: Interval
     p: float
 
@@ -33,24 +33,24 @@ class Pair(NamedTuple):
 class Analysis:
     """One table's samples, each resampled once for all that is made of it."""
 
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: ResultsTable) -> None:
         self.outcome = outcome
         self._samples: dict[tuple[int, str, Scope], Sample] = {}
 
-    def rows(self, column: Column) -> list[RowOutcome]:
+    def rows(self, column: Column) -> list[ResultsRow]:
         return [row for row in self.outcome.rows if row.results(column.name)]
 
-    def sample(self, row: RowOutcome, column: Column, scope: Scope) -> Sample:
+    def sample(self, row: ResultsRow, column: Column, scope: Scope) -> Sample:
         if (place := (id(row), column.name, scope)) not in self._samples:
             results = row.results(column.name)
             counts = [result.counts for result in results]
             self._samples[place] = Sample.by_patient(counts, results[0].cohort, scope)
         return self._samples[place]
 
-    def reference(self, model: str, column: Column) -> RowOutcome | None:
+    def reference(self, model: str, column: Column) -> ResultsRow | None:
         """The last of this model's rows that are nearest to the default recipe."""
 
-        def changes(row: RowOutcome) -> int:
+        def changes(row: ResultsRow) -> int:
             run = row.results(column.name)[0].run
             return len(changed_settings(run.settings, run.scale))
 
@@ -101,7 +101,8 @@ class Analysis:
             ],
             caption=(
                 f"{scope_caption(self.outcome, None, column)} 95% intervals from {RESAMPLES:,} "
-                f"resamples of {patients_remark(self.outcome.cohort(column), self.outcome.part)}. "
+                "resamples of "
+                f"{patients_remark(self.outcome.cohort(column), self.outcome.subset)}. "
                 "Rank and the standard deviation over seeds are of mF1."
             ),
         )
@@ -132,7 +133,7 @@ class Analysis:
             ),
         )
 
-    def _comparator(self, row: RowOutcome, column: Column) -> RowOutcome:
+    def _comparator(self, row: ResultsRow, column: Column) -> ResultsRow:
         if (plain := self.outcome.backbone_of(row)) and plain.results(column.name):
             return plain
         if (default := self.reference(row.model, column)) and default is not row:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from benchmark.reporting.comparisons import Analysis
-from benchmark.reporting.outcome import Column, Outcome, RowOutcome
+from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.reporting.tables import FEW_CLASSES
 from benchmark.scoring.metrics import Counts
 from benchmark.scoring.names import SCOPES, Scope
@@ -82,12 +82,12 @@ def new_figure(height: float, rows: int, columns: int, **options: Any) -> tuple[
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def shown_rows(analysis: Analysis) -> list[RowOutcome]:
+def shown_rows(analysis: Analysis) -> list[ResultsRow]:
     columns = analysis.outcome.scored_columns
     return [r for r in analysis.outcome.rows if any(r.results(c.name) for c in columns)][:MOST_ROWS]
 
 
-def _placed(analysis: Analysis, column: Column) -> list[tuple[int, RowOutcome]]:
+def _placed(analysis: Analysis, column: Column) -> list[tuple[int, ResultsRow]]:
     return [(i, row) for i, row in enumerate(shown_rows(analysis)) if row.results(column.name)]
 
 
@@ -165,7 +165,7 @@ def _differences(analysis: Analysis) -> Figure:
     return figure
 
 
-def _hop_rows(analysis: Analysis, column: Column) -> dict[int, RowOutcome]:
+def _hop_rows(analysis: Analysis, column: Column) -> dict[int, ResultsRow]:
     """The rows of one model that differ in hops alone, with its backbone at zero."""
     rows = [(row, row.results(column.name)[0].run.settings) for row in analysis.rows(column)]
     first, recipe = next(((row, each) for row, each in rows if "hops" in each), (None, {}))
@@ -260,7 +260,7 @@ def _draw_matrix(axes: Any, label: str, unit: str, counts: Counts, names: list[s
     axes.set_title(f"{label}\n{unit}", fontsize="medium")
 
 
-def _styles(rows: Sequence[RowOutcome], outcome: Outcome) -> list[dict[str, Any]]:
+def _styles(rows: Sequence[ResultsRow], outcome: ResultsTable) -> list[dict[str, Any]]:
     """A row shares its backbone's colour, unless that backbone has several rows to tell apart."""
     backbones = [row.backbone for row in rows]
     kin = [
@@ -280,7 +280,7 @@ def _styles(rows: Sequence[RowOutcome], outcome: Outcome) -> list[dict[str, Any]
 
 
 def _two_by_cohort(
-    analysis: Analysis, draw: Callable[[Any, Column, RowOutcome, dict[str, Any]], None]
+    analysis: Analysis, draw: Callable[[Any, Column, ResultsRow, dict[str, Any]], None]
 ) -> Figure:
     """Two panels for each cohort, with one legend for all."""
     columns, rows = analysis.outcome.scored_columns, shown_rows(analysis)
@@ -298,7 +298,7 @@ def _two_by_cohort(
 
 
 def _learning(analysis: Analysis) -> Figure:
-    def draw(panels: Any, column: Column, row: RowOutcome, style: dict[str, Any]) -> None:
+    def draw(panels: Any, column: Column, row: ResultsRow, style: dict[str, Any]) -> None:
         curves = [
             [(c.step, c.loss, c.mf1) for c in each.run.curve] for each in row.results(column.name)
         ]
@@ -313,7 +313,7 @@ def _learning(analysis: Analysis) -> Figure:
 
 
 def _cost(analysis: Analysis) -> Figure:
-    def draw(panels: Any, column: Column, row: RowOutcome, style: dict[str, Any]) -> None:
+    def draw(panels: Any, column: Column, row: ResultsRow, style: dict[str, Any]) -> None:
         runs = [each.run for each in row.results(column.name)]
         costs = np.mean(
             [((run.parameters or 0) / 1e6, (run.seconds or 0) / 3600) for run in runs], axis=0

@@ -12,7 +12,7 @@ from benchmark.labels.outlines import Mask
 from benchmark.palette import class_colours, painted
 from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.figures import WIDTH, Chart, shown_rows
-from benchmark.reporting.outcome import Column
+from benchmark.reporting.results_table import Column
 from benchmark.reporting.tables import FEW_CLASSES
 from benchmark.scoring.examples import RULE, SIDE, Example, load_examples
 from benchmark.scoring.results import examples_file
@@ -31,7 +31,7 @@ def galleries(analysis: Analysis) -> Iterator[Chart]:
         shown = []
         for row in shown_rows(analysis):
             run = next((run for run in row.runs if run.dataset == column.name and run.result), None)
-            if run and (file := examples_file(run.folder, outcome.part)).exists():
+            if run and (file := examples_file(run.folder, outcome.subset)).exists():
                 shown.append((row.label, load_examples(file)))
         if shown and shown[0][1]:
             slides = ", ".join(each.slide for each in shown[0][1])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from benchmark.reporting.caveats import SHARED_START, damage_remarks, unknown_patients
-from benchmark.reporting.outcome import Column, Outcome
+from benchmark.reporting.results_table import Column, ResultsTable
 from benchmark.scoring.names import SCOPE_MEANINGS, Scope
 from benchmark.scoring.results import CohortRecord, RunRecord
 from benchmark.settings import SCALES, departures
@@ -19,10 +19,11 @@ OUR_CHOICES = (
 )
 
 
-def scope_caption(outcome: Outcome, scope: Scope | None, only: Column | None = None) -> str:
+def scope_caption(outcome: ResultsTable, scope: Scope | None, only: Column | None = None) -> str:
     """The scope, slides, seeds and encoder, which every table must name."""
     slides = [
-        f"{counted(len(cohort.part(outcome.part)), f'{outcome.part} slide')} of {cohort.title}"
+        f"{counted(len(cohort.subset(outcome.subset)), f'{outcome.subset} slide')} "
+        f"of {cohort.title}"
         for cohort in map(outcome.cohort, [only] if only else outcome.scored_columns)
     ]
     encoders = _listed(record.encoder for _, record in outcome.records if record.encoder)
@@ -34,7 +35,7 @@ def scope_caption(outcome: Outcome, scope: Scope | None, only: Column | None = N
     return f"Pooled over {patches}, in {' and '.join(slides) or 'no slides'}. {source}."
 
 
-def notes(outcome: Outcome) -> list[str]:
+def notes(outcome: ResultsTable) -> list[str]:
     """What a reader must know to judge the figures."""
     lines = ["Scores are in percent. The mean is over the labelled classes, background included."]
     for cohort in map(outcome.cohort, outcome.scored_columns):
@@ -75,7 +76,7 @@ def notes(outcome: Outcome) -> list[str]:
     ]
 
 
-def methods(outcomes: Sequence[Outcome]) -> list[str]:
+def methods(outcomes: Sequence[ResultsTable]) -> list[str]:
     """Paragraphs for a paper's methods section."""
     cohorts = {each.digest: each for o in outcomes for each in map(o.cohort, o.scored_columns)}
     records = [each for outcome in outcomes for _, each in outcome.records if not each.is_external]
@@ -90,14 +91,15 @@ def methods(outcomes: Sequence[Outcome]) -> list[str]:
     return paragraphs
 
 
-def departures_from_the_paper(outcomes: Sequence[Outcome]) -> list[str]:
+def departures_from_the_paper(outcomes: Sequence[ResultsTable]) -> list[str]:
     found: list[str] = []
     for outcome in outcomes:
         for column in outcome.scored_columns:
             cohort = outcome.cohort(column)
-            if cohort.drawn or cohort.stands_for not in PAPER_COHORTS:
+            if cohort.synthetic or cohort.stands_for not in PAPER_COHORTS:
                 found.append(
-                    f"{cohort.title} is {'drawn, and ' * cohort.drawn}not a cohort of the paper."
+                    f"{cohort.title} is {'drawn, and ' if cohort.synthetic else ''}"
+                    "not a cohort of the paper."
                 )
             elif not outcome.has_authors_labels(column):
                 found.append(f"The labels of {cohort.title} are not declared to be the authors'.")
@@ -122,19 +124,19 @@ def departures_from_the_paper(outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def _cohort_sentence(cohort: CohortRecord) -> str:
-    parts = Counter(slide.part for slide in cohort.slides.values())
+    parts = Counter(slide.subset for slide in cohort.slides.values())
     patients = len({slide.patient.casefold() for slide in cohort.slides.values()})
     sizes = ", ".join(
-        f"{parts[part]} {part}" for part in ("train", "validation", "test") if parts[part]
+        f"{parts[subset]} {subset}" for subset in ("train", "validation", "test") if parts[subset]
     )
     if unknown := unknown_patients(cohort):
         slides = f"slides ({sizes}; {unknown})"
     else:
-        places = {(slide.patient.casefold(), slide.part) for slide in cohort.slides.values()}
+        places = {(slide.patient.casefold(), slide.subset) for slide in cohort.slides.values()}
         shared = "no patient is" if len(places) == patients else "some patients are"
         slides = f"slides of {counted(patients, 'patient')} ({sizes}; {shared} in two parts)"
     return (
-        f"{cohort.title} has {len(cohort.slides)} {'drawn ' if cohort.drawn else ''}{slides}, "
+        f"{cohort.title} has {len(cohort.slides)} {'drawn ' if cohort.synthetic else ''}{slides}, "
         f"whose tissue was cut into patches of {cohort.patch_size} px at {cohort.mpp:g} µm/px."
     )
 

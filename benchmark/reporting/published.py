@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from benchmark.reporting.document import Line, Table, line
 from benchmark.reporting.methods import scope_caption
-from benchmark.reporting.outcome import Column, Outcome, RowOutcome
+from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.reporting.tables import paper_layout
 from benchmark.scoring.names import Metric
 
@@ -53,7 +53,7 @@ def published() -> dict[str, Published]:
     return {name: Published.model_validate(table) for name, table in tables.items()}
 
 
-def obstacles(outcome: Outcome, column: Column, row: RowOutcome) -> list[str]:
+def obstacles(outcome: ResultsTable, column: Column, row: ResultsRow) -> list[str]:
     """Why a row is not comparable with the paper. None if it is."""
     cohort, is_declared = outcome.cohort(column), outcome.has_authors_labels(column)
     tables = published()
@@ -65,13 +65,13 @@ def obstacles(outcome: Outcome, column: Column, row: RowOutcome) -> list[str]:
         "it is not a cohort of the paper": is_elsewhere,
         "the labels are not declared to be the authors' (--authors-labels)": not is_declared,
         "the patches are not 256 px at 1 µm/px": (cohort.mpp, cohort.patch_size) != (1, 256),
-        "validation slides were scored": outcome.part != "test",
+        "validation slides were scored": outcome.subset != "test",
         "the encoder or the settings were changed": not row.is_unchanged,
     }
     return [reason for reason, holds in reasons.items() if holds]
 
 
-def beside_published(outcome: Outcome) -> list[Table]:
+def beside_published(outcome: ResultsTable) -> list[Table]:
     """A table for each cohort that the paper has too. A demo gets none."""
     paper = published().get(outcome.suite)
     if outcome.notice or not paper:
@@ -80,7 +80,7 @@ def beside_published(outcome: Outcome) -> list[Table]:
     return [_beside(outcome, column, paper) for column in columns]
 
 
-def _beside(outcome: Outcome, column: Column, paper: Published) -> Table:
+def _beside(outcome: ResultsTable, column: Column, paper: Published) -> Table:
     body: list[Line] = []
     reasons: dict[str, None] = {}
     for row in outcome.rows:

@@ -14,11 +14,11 @@ from benchmark.reporting.formats.latex import as_latex
 from benchmark.reporting.formats.markdown import as_markdown
 from benchmark.reporting.formats.spreadsheet import scores_as_csv, table_as_csv
 from benchmark.reporting.methods import departures_from_the_paper, methods
-from benchmark.reporting.outcome import Outcome
 from benchmark.reporting.published import beside_published
+from benchmark.reporting.results_table import ResultsTable
 from benchmark.reporting.tables import class_tables, object_table, score_notes, score_table
 from benchmark.scoring.names import SCOPES
-from benchmark.storage import key, lock, publish_text, publishing
+from benchmark.storage import atomic_write, atomic_write_text, key, lock
 from benchmark.workspace import Workspace, slug
 
 if TYPE_CHECKING:
@@ -35,7 +35,11 @@ STYLE = {
 
 
 def write_report(
-    name: str, title: str, outcomes: Sequence[Outcome], workspace: Workspace, afresh: bool = True
+    name: str,
+    title: str,
+    outcomes: Sequence[ResultsTable],
+    workspace: Workspace,
+    afresh: bool = True,
 ) -> list[Path]:
     """The page, the Markdown, the LaTeX and each table's CSV. Unless `afresh`, a report of the
     very same runs is left as it is."""
@@ -54,12 +58,12 @@ def write_report(
             for file, text in zip(
                 pages + sheets, (*texts, *map(scores_as_csv, outcomes)), strict=True
             ):
-                publish_text(file, text)
-            publish_text(folder / STAMP_FILE, stamp)
+                atomic_write_text(file, text)
+            atomic_write_text(folder / STAMP_FILE, stamp)
     return pages + sheets
 
 
-def _render(title: str, outcomes: Sequence[Outcome], folder: Path) -> Document:
+def _render(title: str, outcomes: Sequence[ResultsTable], folder: Path) -> Document:
     """Write the figures and the tables' own files, and clear away those of an earlier report."""
     from benchmark.reporting.figures import charts
     from benchmark.reporting.gallery import galleries
@@ -84,7 +88,9 @@ def _render(title: str, outcomes: Sequence[Outcome], folder: Path) -> Document:
     )
     for table in blocks:
         if isinstance(table, Table):
-            publish_text(folder / "tables" / f"{slug(table.name)}.csv", table_as_csv(table, notice))
+            atomic_write_text(
+                folder / "tables" / f"{slug(table.name)}.csv", table_as_csv(table, notice)
+            )
     return Document(title, notice, blocks)
 
 
@@ -117,6 +123,6 @@ def _save(chart: "Chart", notice: str | None, folder: Path) -> None:
             characters = int(16 * figure.get_figwidth())
             figure.suptitle(textwrap.fill(notice, characters), fontsize=7.5, color="#8a5a00")
         for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
-            with publishing(folder / f"{slug(chart.name)}.{suffix}") as draft:
+            with atomic_write(folder / f"{slug(chart.name)}.{suffix}") as draft:
                 figure.savefig(draft, dpi=DPI, metadata=metadata)
             figure.set_layout_engine("none")  # The first file has settled it.

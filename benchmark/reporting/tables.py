@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmark.reporting.document import Cell, Line, Table, line
 from benchmark.reporting.methods import notes, scope_caption
-from benchmark.reporting.outcome import Column, Outcome, RowOutcome
+from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.scoring.metrics import (
     MATCH_IOU,
     MIN_OBJECT_UM2,
@@ -28,8 +28,8 @@ FEW_CLASSES = 8
 """More do not fit side by side in a table or a small panel."""
 
 
-def score_table(outcome: Outcome, scope: Scope) -> Table:
-    def scores(row: RowOutcome) -> list[float | str]:
+def score_table(outcome: ResultsTable, scope: Scope) -> Table:
+    def scores(row: ResultsRow) -> list[float | str]:
         cells = [(column.name, metric) for column in outcome.columns for metric in outcome.metrics]
         return [_or(row.score(name, scope, metric), row.absence(name)) for name, metric in cells]
 
@@ -44,13 +44,13 @@ def score_table(outcome: Outcome, scope: Scope) -> Table:
     )
 
 
-def score_notes(outcome: Outcome) -> list[str]:
+def score_notes(outcome: ResultsTable) -> list[str]:
     """The notes below the score tables."""
     absent = (note for column in outcome.scored_columns for note in _absent_notes(outcome, column))
     return [*notes(outcome), *absent]
 
 
-def _absent_notes(outcome: Outcome, column: Column) -> Iterator[str]:
+def _absent_notes(outcome: ResultsTable, column: Column) -> Iterator[str]:
     """Which classes the means leave out, and which rows predict them all the same."""
     classes = outcome.cohort(column).classes
     rows = [(row.label, results) for row in outcome.rows if (results := row.results(column.name))]
@@ -97,7 +97,7 @@ def ranked(scores: Sequence[float | str], backbones: Mapping[int, int]) -> list[
     return cells + [Cell(gain) for gain in (("–", "–") if winner is None else gains[winner])]
 
 
-def class_tables(outcome: Outcome, column: Column) -> list[Table]:
+def class_tables(outcome: ResultsTable, column: Column) -> list[Table]:
     """One table or, if its classes are too many to go across, one for each scope with them down."""
     classes = outcome.cohort(column).classes
     name, title = f"{outcome.suite}-{column.name}-classes", f"F1 by class: {column.title}"
@@ -133,7 +133,7 @@ def class_tables(outcome: Outcome, column: Column) -> list[Table]:
     ]
 
 
-def object_table(outcome: Outcome, column: Column) -> Table:
+def object_table(outcome: ResultsTable, column: Column) -> Table:
     classes = outcome.cohort(column).classes[1:]
 
     def scores(result: Result) -> list[float]:
@@ -159,7 +159,7 @@ def object_table(outcome: Outcome, column: Column) -> Table:
 
 
 def _means_over_seeds(
-    outcome: Outcome, column: Column, scores: Callable[[Result], list[float]]
+    outcome: ResultsTable, column: Column, scores: Callable[[Result], list[float]]
 ) -> list[Line]:
     lines = []
     for row in outcome.rows:

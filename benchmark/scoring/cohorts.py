@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmark.datasets.cohort import Cohort
+from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.splits import Placement
-from benchmark.datasets.survey import SurveyedSlide
 from benchmark.errors import UserError
 from benchmark.scoring.results import CohortRecord, SlideRecord
 from benchmark.scoring.seen import SEEN_FILE, SeenPatients, identity
@@ -17,7 +17,7 @@ def describe_cohort(cohort: Cohort) -> CohortRecord:
     return CohortRecord(
         **cohort.card.model_dump(include={"name", "title", "classes", "mpp", "patch_size"}),
         stands_for=cohort.card.stands_for,
-        drawn=cohort.drawn,
+        synthetic=cohort.synthetic,
         split_hash=split.hash,
         slides={
             slide.entry.id: _describe_slide(slide, split.slides[slide.entry.id])
@@ -29,7 +29,7 @@ def describe_cohort(cohort: Cohort) -> CohortRecord:
 def save_seen_patients(cohort: Cohort, run_folder: Path, cache: Path) -> None:
     """Keep digests of the training and validation patients whom the run's record does not name."""
     described = describe_cohort(cohort)
-    seen = described.part("train") | described.part("validation")
+    seen = described.subset("train") | described.subset("validation")
     hidden = {identity(s.entry.patient) for s in cohort.slides if s.entry.id in seen}
     hidden -= {identity(slide.patient) for slide in seen.values()}
     kept = cache / "patients" / f"{key(described.digest, sorted(hidden))}.json"
@@ -42,21 +42,21 @@ def save_seen_patients(cohort: Cohort, run_folder: Path, cache: Path) -> None:
     patients.save(run_folder / SEEN_FILE)
 
 
-def _describe_slide(slide: SurveyedSlide, placed: Placement) -> SlideRecord:
-    survey = slide.survey
-    background, *foreground = map(sum, zip(survey.pixels, survey.missed, strict=True))
+def _describe_slide(slide: IndexedSlide, placed: Placement) -> SlideRecord:
+    slide_index = slide.index
+    background, *foreground = map(sum, zip(slide_index.pixels, slide_index.missed, strict=True))
     return SlideRecord(
         patient=placed.patient,
         has_patient=slide.entry.has_patient,
-        part=placed.part,
-        fingerprint=survey.fingerprint,
-        content=survey.content,
-        damaged_share=survey.damaged_share,
-        labels=survey.labels_digest,
-        grid=survey.grid_digest,
-        patches=survey.patches,
+        subset=placed.subset,
+        fingerprint=slide_index.fingerprint,
+        content=slide_index.content,
+        damaged_share=slide_index.damaged_share,
+        labels=slide_index.labels_digest,
+        grid=slide_index.grid_digest,
+        patches=slide_index.patches,
         truth={
-            "annotated": [survey.annotated_background, *foreground],
+            "annotated": [slide_index.annotated_background, *foreground],
             "tissue": [background, *foreground],
         },
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmark.errors import reading
 from benchmark.slides.pyramid import Box, Pixels
-from benchmark.storage import publishing
+from benchmark.storage import atomic_write
 
 FORMAT = 1
 SIDE = 256
@@ -53,7 +53,7 @@ def save_examples(path: Path, examples: Sequence[Example]) -> None:
     fields: dict[str, Any] = {
         name: [getattr(each, name) for each in examples] for name in Example._fields
     }
-    with publishing(path) as draft:
+    with atomic_write(path) as draft:
         np.savez_compressed(draft, format=FORMAT, **fields)
 
 

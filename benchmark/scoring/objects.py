@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
-from benchmark.labels.legend import IGNORE
+from benchmark.labels.class_map import IGNORE
 from benchmark.labels.outlines import Floats, Mask
 from benchmark.scoring.metrics import MATCH_IOU, Counts
 from benchmark.slides.pyramid import Box

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import (
     BaseModel,
+    ConfigDict,
     Field,
     PrivateAttr,
     ValidationError,
@@ -19,7 +20,7 @@ from benchmark.errors import UserError, explain
 from benchmark.scoring.metrics import Counts
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.settings import ScaleName
-from benchmark.storage import key, publish_text
+from benchmark.storage import atomic_write_text, key
 from benchmark.text import some
 
 HeldOut = Literal["validation", "test"]
@@ -28,7 +29,7 @@ RECORD_FILE, WEIGHTS_FILE = "run.json", "model.safetensors"
 COHORT_FILE = "cohort.json"
 MAX_BYTES = 128 << 20
 CHECKPOINT_FILE, FAILURE_FILE = "checkpoint.safetensors", "failure.txt"
-DRAWN_NOTICE = (
+SYNTHETIC_NOTICE = (
     "DEMO on drawn slides, where context matters by construction. It checks the mechanism, says "
     "nothing about patients, and is not comparable with the paper."
 )
@@ -39,7 +40,13 @@ class DamagedError(UserError):
     """A stored file is not what was written there, so making it again loses nothing."""
 
 
-class Stored(BaseModel):
+class Record(BaseModel):
+    """A field's alias is its key in stored files."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+
+class Stored(Record):
     format: int = 1
     """A subclass's default is the format that it writes, and the latest that it reads."""
 
@@ -51,7 +58,7 @@ class Stored(BaseModel):
         return number
 
     def save(self, path: Path) -> None:
-        publish_text(path, self.model_dump_json() + "\n")
+        atomic_write_text(path, self.model_dump_json() + "\n")
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -75,7 +82,7 @@ class WeightsRecord(BaseModel):
     sha256: str
 
 
-class Checkpoint(BaseModel):
+class ValidationPoint(BaseModel):
     step: int
     loss: float
     """The mean training loss since the checkpoint before."""
@@ -83,12 +90,12 @@ class Checkpoint(BaseModel):
     """On the validation slides' annotated patches."""
 
 
-class SlideRecord(BaseModel):
+class SlideRecord(Record):
     patient: str
     """As `Split.anonymous` gives it."""
     has_patient: bool = False
     """False if the patient is unknown, so that the slide stands alone."""
-    part: Literal["train", "validation", "test"]
+    subset: Literal["train", "validation", "test"] = Field(alias="part")
     fingerprint: str
     """A hash of samples of the slide's bytes."""
     content: str | None = None
@@ -111,7 +118,7 @@ class CohortRecord(Stored):
     name: str
     title: str
     stands_for: str
-    drawn: bool
+    synthetic: bool = Field(alias="drawn")
     classes: list[str]
     mpp: float
     patch_size: int
@@ -127,7 +134,7 @@ class CohortRecord(Stored):
             from benchmark.datasets.splits import Placement, Split
 
             slides = self.slides.items()
-            split = Split({name: Placement(s.patient, s.part) for name, s in slides}).anonymous()
+            split = Split({name: Placement(s.patient, s.subset) for name, s in slides}).anonymous()
             known = any(slide.patient != name for name, slide in slides)
             for name, slide in slides:
                 slide.patient, slide.has_patient = split.slides[name].patient, known
@@ -143,7 +150,7 @@ class CohortRecord(Stored):
     @cached_property
     def digest(self) -> str:
         """Of what every format records. Patients count by the slides that they share."""
-        facts = {"part", "fingerprint", "labels", "grid", "patches", "truth"}
+        facts = {"subset", "fingerprint", "labels", "grid", "patches", "truth"}
         first: dict[str, str] = {}
         slides = [
             (
@@ -153,7 +160,7 @@ class CohortRecord(Stored):
             )
             for name, slide in sorted(self.slides.items())
         ]
-        return key(self.model_dump(include={"drawn", "classes", "mpp", "patch_size"}), slides)
+        return key(self.model_dump(include={"synthetic", "classes", "mpp", "patch_size"}), slides)
 
     @cached_property
     def content(self) -> str | None:
@@ -166,8 +173,8 @@ class CohortRecord(Stored):
         """The share that each damaged slide has lost."""
         return {name: s.damaged_share for name, s in self.slides.items() if s.damaged_share}
 
-    def part(self, part: str) -> dict[str, SlideRecord]:
-        return {name: slide for name, slide in self.slides.items() if slide.part == part}
+    def subset(self, subset: str) -> dict[str, SlideRecord]:
+        return {name: slide for name, slide in self.slides.items() if slide.subset == subset}
 
 
 class PluginRecord(BaseModel):
@@ -209,7 +216,7 @@ class RunRecord(_HoldsCohorts):
     weights_sha256: str | None = None
     """Of the trained weights beside it; None for the runs of 0.1.0."""
     parameters: int | None = None
-    curve: list[Checkpoint] = []
+    curve: list[ValidationPoint] = []
     best_step: int | None = None
     still_improving: bool = False
     seconds: float | None = None
@@ -231,7 +238,7 @@ class RunRecord(_HoldsCohorts):
 
 class Result(_HoldsCohorts):
     run: RunRecord
-    part: HeldOut
+    subset: HeldOut = Field(alias="part")
     tested_on: CohortRecord | None = None
     """Given if it is not the cohort that the run was trained on."""
     counts: dict[str, dict[Scope, Matrix]]
@@ -254,7 +261,7 @@ class Result(_HoldsCohorts):
 
     @property
     def notice(self) -> str | None:
-        return demo_notice(self.cohort.drawn or self.run.cohort.drawn, self.run.scale)
+        return demo_notice(self.cohort.synthetic or self.run.cohort.synthetic, self.run.scale)
 
     def pooled(self, scope: Scope) -> Counts:
         return self._pooled[scope]
@@ -265,23 +272,23 @@ class Result(_HoldsCohorts):
         return {s: np.sum([each[s] for each in slides], axis=0, dtype=np.int64) for s in SCOPES}
 
 
-def examples_file(run_folder: Path, part: HeldOut) -> Path:
-    return run_folder / f"examples-{part}.npz"
+def examples_file(run_folder: Path, subset: HeldOut) -> Path:
+    return run_folder / f"examples-{subset}.npz"
 
 
-def result_file(run_folder: Path, part: HeldOut) -> Path:
-    return run_folder / f"result-{part}.json"
+def result_file(run_folder: Path, subset: HeldOut) -> Path:
+    return run_folder / f"result-{subset}.json"
 
 
-def read_result(run_folder: Path, part: HeldOut) -> Result:
+def read_result(run_folder: Path, subset: HeldOut) -> Result:
     """The folder's result, if it is whole, adds up and belongs there."""
-    result = Result.load(file := result_file(run_folder, part))
+    result = Result.load(file := result_file(run_folder, subset))
     named = re.fullmatch(r"seed\d+-([0-9a-f]{20})", run_folder.name)
-    if result.part != part:
-        raise DamagedError(f"{file} holds the {result.part} slides' result.")
+    if result.subset != subset:
+        raise DamagedError(f"{file} holds the {result.subset} slides' result.")
     if named and not result.tested_on and named[1] != result.run.key:
         raise DamagedError(f"{file} is the result of another run, {result.run.key}.")
-    slides = result.cohort.part(part)
+    slides = result.cohort.subset(subset)
     totals = {
         name: {scope: [sum(row) for row in matrix] for scope, matrix in counts.items()}
         for name, counts in result.counts.items()
@@ -294,23 +301,23 @@ def read_result(run_folder: Path, part: HeldOut) -> Result:
     return result
 
 
-def has_result(run_folder: Path, part: HeldOut) -> bool:
+def has_result(run_folder: Path, subset: HeldOut) -> bool:
     """Whether `read_result` finds one. A file is read again only once it has changed."""
     try:
-        status = result_file(run_folder, part).stat()
+        status = result_file(run_folder, subset).stat()
     except FileNotFoundError:
         return False
-    return _is_sound(run_folder, part, status.st_ino, status.st_size, status.st_ctime_ns)
+    return _is_sound(run_folder, subset, status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 @lru_cache(4096)
-def _is_sound(run_folder: Path, part: HeldOut, *_version: int) -> bool:
+def _is_sound(run_folder: Path, subset: HeldOut, *_version: int) -> bool:
     try:
-        read_result(run_folder, part)
+        read_result(run_folder, subset)
     except DamagedError:
         return False
     return True
 
 
-def demo_notice(drawn: bool, scale: ScaleName) -> str | None:
-    return DRAWN_NOTICE if drawn else SMALL_NOTICE if scale == "demo" else None
+def demo_notice(synthetic: bool, scale: ScaleName) -> str | None:
+    return SYNTHETIC_NOTICE if synthetic else SMALL_NOTICE if scale == "demo" else None

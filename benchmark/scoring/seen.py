@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Self
 
+from benchmark.datasets.discovery.patients import barcode_patient
 from benchmark.datasets.naming import patient_key
-from benchmark.datasets.patients import barcode_patient
 from benchmark.parallel import cores
 from benchmark.scoring.results import Stored
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.store import SlidePatches
-from benchmark.datasets.survey import SurveyedSlide
-from benchmark.labels.legend import IGNORE
+from benchmark.labels.class_map import IGNORE
 from benchmark.labels.outlines import Floats, Mask
 from benchmark.scoring.examples import SIDE, Example, save_examples
 from benchmark.scoring.metrics import MIN_OBJECT_UM2, Counts, confusion
@@ -35,21 +35,21 @@ class Patch(NamedTuple):
     truth: Mask
     prediction: Mask
     """Background wherever the truth is ignored."""
-    confidence: Callable[[], Floats] | None = None
-    """Computes the probability of each pixel's predicted class."""
+    probabilities: Callable[[], Floats] | None = None
+    """Computes (classes, height, width). None where a predictor knows only the classes."""
 
 
-Predictions = Iterable[tuple[SurveyedSlide, Iterable[Patch]]]
+Predictions = Iterable[tuple[IndexedSlide, Iterable[Patch]]]
 
 
 class PixelTally:
     """One slide's confusion matrices. Foreground outside its patches starts as missed."""
 
-    def __init__(self, slide: SurveyedSlide) -> None:
+    def __init__(self, slide: IndexedSlide) -> None:
         self._classes = classes = len(slide.card.classes)
         self.counts: dict[Scope, Counts] = {s: np.zeros((classes,) * 2, np.int64) for s in SCOPES}
         for matrix in self.counts.values():
-            matrix[:, 0] = slide.survey.missed
+            matrix[:, 0] = slide.index.missed
 
     def add(self, patch: Patch) -> None:
         if not (patch.truth.any() or patch.prediction.any()):  # As most of a slide is.
@@ -62,7 +62,7 @@ class PixelTally:
 
 
 class ObjectTally:
-    def __init__(self, slide: SurveyedSlide) -> None:
+    def __init__(self, slide: IndexedSlide) -> None:
         self._slide = slide
         self._truth, self._predicted = (Pieces(len(slide.card.classes)) for _ in range(2))
         self._shared: list[Numbers] = [np.zeros((3, 0), np.int64)]
@@ -99,13 +99,13 @@ def pooled_annotated(predictions: Predictions) -> Counts:
 def save_result(
     folder: Path,
     run: RunRecord,
-    part: HeldOut,
-    slides: Sequence[SurveyedSlide],
+    subset: HeldOut,
+    slides: Sequence[IndexedSlide],
     predictions: Predictions,
     tested_on: CohortRecord | None = None,
 ) -> Result:
     """Count the predictions for `slides`. The result file is written last, and marks the end."""
-    result = Result(run=run, part=part, tested_on=tested_on, counts={}, objects={})
+    result = Result(run=run, subset=subset, tested_on=tested_on, counts={}, objects={})
     examples = choose_examples(slides)
     for slide, patches in predictions:
         name, pixels, objects = slide.entry.id, PixelTally(slide), ObjectTally(slide)
@@ -117,12 +117,12 @@ def save_result(
                 example.paste(patch.box, patch.truth, patch.prediction)
         result.counts[name] = {scope: pixels.counts[scope].tolist() for scope in SCOPES}
         result.objects[name] = objects.matches().tolist()
-    save_examples(examples_file(folder, part), examples)
-    result.save(result_file(folder, part))
+    save_examples(examples_file(folder, subset), examples)
+    result.save(result_file(folder, subset))
     return result
 
 
-def choose_examples(slides: Sequence[SurveyedSlide]) -> list[Example]:
+def choose_examples(slides: Sequence[IndexedSlide]) -> list[Example]:
     """By `examples.RULE`, which looks at no prediction."""
     by_stage: dict[int, list[tuple[int, int, list[float]]]] = {}
     for number, slide in enumerate(slides):
@@ -139,7 +139,7 @@ def choose_examples(slides: Sequence[SurveyedSlide]) -> list[Example]:
     return [_example(slides[number], Box(*box)) for _, number, box in chosen[:MOST_EXAMPLES]]
 
 
-def _true_objects(slide: SurveyedSlide) -> Objects:
+def _true_objects(slide: IndexedSlide) -> Objects:
     pieces = Pieces(len(slide.card.classes))
     with closing(SlidePatches(slide, "tissue")) as patches:
         for row in np.flatnonzero(patches.foreground).tolist():
@@ -147,19 +147,19 @@ def _true_objects(slide: SurveyedSlide) -> Objects:
     return pieces.join()
 
 
-def _example(slide: SurveyedSlide, around: Box) -> Example:
+def _example(slide: IndexedSlide, around: Box) -> Example:
     x, y = (around.left + around.right) / 2, (around.top + around.bottom) / 2
-    half = EXAMPLE_MARGIN * max(around.right - x, around.bottom - y, slide.survey.step / 2)
+    half = EXAMPLE_MARGIN * max(around.right - x, around.bottom - y, slide.index.step / 2)
     box = Box(x - half, y - half, x + half, y + half)
     with slide.watch_slide(), Slide(slide.entry.path) as opened:
         image = opened.read(box, SIDE, SIDE)
     return Example(
-        slide.entry.id, box, slide.survey.mpp, image, *np.zeros((2, SIDE, SIDE), np.uint8)
+        slide.entry.id, box, slide.index.mpp, image, *np.zeros((2, SIDE, SIDE), np.uint8)
     )
 
 
-def _outside_patches(slide: SurveyedSlide) -> Iterator[tuple[Box, Mask]]:
-    if any(slide.survey.missed):
+def _outside_patches(slide: IndexedSlide) -> Iterator[tuple[Box, Mask]]:
+    if any(slide.index.missed):
         with slide.watch_labels():
             truth = slide.truth(slide.layout()[0])
             with closing(truth.labels):

@@ -1,23 +1,30 @@
 """Naming stored work by its content, writing it whole, and noticing when it has changed."""
 
+from benchmark.storage.arrays import ArrayFile
 from benchmark.storage.hashes import digest, fingerprint, key, sha256
-from benchmark.storage.rows import Rows
 from benchmark.storage.watching import DIGESTS, ChangedError, Watch, file_digest
-from benchmark.storage.writing import DISK_FULL, lock, publish_text, publishing, recall, remember
+from benchmark.storage.writing import (
+    DISK_FULL,
+    atomic_write,
+    atomic_write_text,
+    lock,
+    recall,
+    remember,
+)
 
 __all__ = [
     "DIGESTS",
     "DISK_FULL",
+    "ArrayFile",
     "ChangedError",
-    "Rows",
     "Watch",
+    "atomic_write",
+    "atomic_write_text",
     "digest",
     "file_digest",
     "fingerprint",
     "key",
     "lock",
-    "publish_text",
-    "publishing",
     "recall",
     "remember",
     "sha256",

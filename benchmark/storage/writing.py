@@ -25,7 +25,7 @@ def lock(path: Path, wait: bool = True) -> BaseFileLock:
 
 
 @contextmanager
-def publishing(path: Path, locked: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, locked: bool = False) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` only once it is whole.
 
     The next command to write in the folder deletes a killed process's draft. If the caller
@@ -49,14 +49,14 @@ def publishing(path: Path, locked: bool = False) -> Iterator[Path]:
         raise named from error
 
 
-def publish_text(path: Path, text: str) -> None:
-    with publishing(path) as draft:
+def atomic_write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
 
 
 def remember(path: Path, text: str) -> None:
     """Cache `text` under a line with its checksum."""
-    publish_text(path, f"{digest(text.encode())}\n{text}")
+    atomic_write_text(path, f"{digest(text.encode())}\n{text}")
 
 
 def recall(path: Path) -> str | None:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.store import Selection, SlidePatches, View
-from benchmark.datasets.survey import SurveyedSlide
 from benchmark.settings import Settings
 from benchmark.slides.pyramid import Box
 from benchmark.training.device import Device
@@ -36,7 +36,7 @@ class PatchSet:
     """The selected patches of many slides, numbered through."""
 
     def __init__(
-        self, slides: Sequence[SurveyedSlide], selection: Selection, inputs: Inputs
+        self, slides: Sequence[IndexedSlide], selection: Selection, inputs: Inputs
     ) -> None:
         self.slides = [SlidePatches(slide, selection) for slide in slides]
         self.slide_of = np.repeat(np.arange(len(slides)), [len(each) for each in self.slides])

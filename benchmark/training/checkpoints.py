@@ -11,17 +11,17 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from benchmark.errors import UserError, reading
-from benchmark.scoring.results import Checkpoint, Stored
-from benchmark.storage import publishing
+from benchmark.scoring.results import Stored, ValidationPoint
+from benchmark.storage import atomic_write
 
 State = dict[str, Tensor]
 STILL_IMPROVING_POINTS = 0.5
 
 
 class History(Stored):
-    curve: list[Checkpoint] = Field(default_factory=list)
+    curve: list[ValidationPoint] = Field(default_factory=list)
     seconds: float = 0.0
-    manner: str = ""
+    execution_mode: str = Field("", alias="manner")
     """Whether the step was compiled and captured."""
 
     @property
@@ -29,7 +29,7 @@ class History(Stored):
         return self.curve[-1].step if self.curve else 0
 
     @property
-    def best(self) -> Checkpoint:
+    def best(self) -> ValidationPoint:
         return max(self.curve, key=lambda checkpoint: checkpoint.mf1)
 
     @property
@@ -45,7 +45,7 @@ def snapshot(model: nn.Module) -> State:
 
 
 def save_tensors(path: Path, tensors: State, metadata: dict[str, str]) -> None:
-    with publishing(path) as draft:
+    with atomic_write(path) as draft:
         try:
             save_file(tensors, draft, metadata)
         except SafetensorError as error:

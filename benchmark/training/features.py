@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from benchmark.datasets.store import SlidePatches, View, feature_rows
-from benchmark.datasets.survey import SurveyedSlide
+from benchmark.datasets.indexing.cache import IndexedSlide
+from benchmark.datasets.store import SlidePatches, View, feature_file
 from benchmark.errors import UserError
+from benchmark.inference.model import ProgressCallback
 from benchmark.settings import SCALES
-from benchmark.storage import Rows, publish_text
+from benchmark.storage import ArrayFile, atomic_write_text
 from benchmark.training.batches import load
 from benchmark.training.device import Device
-from benchmark.training.inference import Report
 from benchmark.training.sources import FeatureSource
 
 Block = NDArray[np.float32]
@@ -31,13 +31,13 @@ PARAMETERS_WORTH_COMPILING = 50_000_000
 class _Images(Dataset[dict[str, Tensor]]):
     """The batches of many slides, so that one set of loaders serves them all."""
 
-    def __init__(self, slides: Sequence[SurveyedSlide], view: View) -> None:
+    def __init__(self, slides: Sequence[IndexedSlide], view: View) -> None:
         self._slides, self._view = slides, view
         self._open: SlidePatches | None = None
         self.starts = [
             (number, start)
             for number, slide in enumerate(slides)
-            for start in range(0, slide.survey.patches, BATCH)
+            for start in range(0, slide.index.patches, BATCH)
         ]
 
     def __getitem__(self, batch: int) -> dict[str, Tensor]:
@@ -75,24 +75,24 @@ class SlideEncoder:
         with self._device.autocast():
             return self._network(images)[:count].float()
 
-    def encode(self, slides: Sequence[SurveyedSlide], report: Report) -> None:
-        def rows(slide: SurveyedSlide) -> Rows:
-            return feature_rows(slide, self._source.key, self._source.width)
+    def encode(self, slides: Sequence[IndexedSlide], report: ProgressCallback) -> None:
+        def rows(slide: IndexedSlide) -> ArrayFile:
+            return feature_file(slide, self._source.key, self._source.width)
 
         slides = [slide for slide in slides if not rows(slide).is_complete()]
         with closing(_Images(slides, View(self._source.size))) as images:
             stream = self._blocks(images, slides, report)
             for slide in slides:
-                blocks = islice(stream, -(-slide.survey.patches // BATCH))
+                blocks = islice(stream, -(-slide.index.patches // BATCH))
                 rows(slide).write(self._noting_precision(rows(slide), blocks))
                 deque(blocks, 0)  # They are left unread if another command stored them meanwhile.
 
-    def _noting_precision(self, rows: Rows, blocks: Iterator[Block]) -> Iterator[Block]:
-        publish_text(_precision_file(rows), self._device.precision)
+    def _noting_precision(self, rows: ArrayFile, blocks: Iterator[Block]) -> Iterator[Block]:
+        atomic_write_text(_precision_file(rows), self._device.precision)
         yield from blocks
 
     def _blocks(
-        self, images: _Images, slides: Sequence[SurveyedSlide], report: Report
+        self, images: _Images, slides: Sequence[IndexedSlide], report: ProgressCallback
     ) -> Iterator[Block]:
         for number, batch in enumerate(load(images, range(len(images.starts)), self._device)):
             if not np.isfinite(block := self.features(batch["image"]).cpu().numpy()).all():
@@ -103,16 +103,16 @@ class SlideEncoder:
 
 
 def encode_slides(
-    slides: Sequence[SurveyedSlide], source: FeatureSource, device: Device, report: Report
+    slides: Sequence[IndexedSlide], source: FeatureSource, device: Device, report: ProgressCallback
 ) -> None:
     SlideEncoder(source, device).encode(slides, report)
 
 
-def stored_precision(slides: Sequence[SurveyedSlide], source: FeatureSource) -> str:
+def stored_precision(slides: Sequence[IndexedSlide], source: FeatureSource) -> str:
     """What the stored features were computed in, which other hardware may have done."""
-    files = (_precision_file(feature_rows(slide, source.key, source.width)) for slide in slides)
+    files = (_precision_file(feature_file(slide, source.key, source.width)) for slide in slides)
     return ", ".join(sorted({file.read_text("utf-8") for file in files if file.exists()}))
 
 
-def _precision_file(rows: Rows) -> Path:
+def _precision_file(rows: ArrayFile) -> Path:
     return rows.path.with_suffix(".precision")

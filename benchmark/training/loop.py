@@ -8,8 +8,9 @@ import torch
 
 from baselines.segmenter import Segmenter
 from benchmark.errors import UserError
+from benchmark.inference.model import Predictor, ProgressCallback
 from benchmark.scoring.metrics import mean_scores
-from benchmark.scoring.results import Checkpoint
+from benchmark.scoring.results import ValidationPoint
 from benchmark.scoring.tally import pooled_annotated
 from benchmark.settings import Settings
 from benchmark.training.batches import PatchSet, TrainingBatches, load
@@ -21,7 +22,6 @@ from benchmark.training.checkpoints import (
     snapshot,
 )
 from benchmark.training.device import Device
-from benchmark.training.inference import Predictor, Report
 from benchmark.training.seeds import STEP, stream
 from benchmark.training.step import Step
 
@@ -37,7 +37,7 @@ def train(
     seed: int,
     device: Device,
     checkpoint: Path,
-    report: Report,
+    report: ProgressCallback,
 ) -> History:
     """Train, or resume from `checkpoint`, and leave `model` with its best validated weights."""
     take_step, predictor = Step(model, settings, device), Predictor(model, device)
@@ -51,7 +51,7 @@ def train(
             device.send(batches[step]) for step in range(STANDARDISING_BATCHES)
         )
     take_step.accelerate(batches[0], batches[1])
-    history.manner = ", ".join(take_step.manner)
+    history.execution_mode = ", ".join(take_step.execution_mode)
 
     for stop in validation_steps(settings):
         if not (steps := range(history.step, stop)):
@@ -68,7 +68,9 @@ def train(
             )
 
         mf1 = mean_scores(pooled_annotated(predictor.slides(validation, packed=True)))["mF1"]
-        history.curve.append(Checkpoint(step=stop, loss=total_loss.item() / len(steps), mf1=mf1))
+        history.curve.append(
+            ValidationPoint(step=stop, loss=total_loss.item() / len(steps), mf1=mf1)
+        )
         history.seconds += time.monotonic() - started
         if history.best.step == stop:
             best = snapshot(model)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from baselines.registry import Variant
-from benchmark.datasets.store import Selection, SlidePatches, View, feature_rows
+from benchmark.datasets.store import Selection, SlidePatches, View, feature_file
 from gncaf.graph import EMPTY, GridGraph
 
 
@@ -32,7 +32,7 @@ class Neighbourhoods:
         if isinstance(context.nodes, View):
             self._images = SlidePatches(targets.slide, selection, context.reach)
         else:
-            self._features = feature_rows(targets.slide, *context.nodes)
+            self._features = feature_file(targets.slide, *context.nodes)
 
     def around(self, row: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The diamond of one target, zero at its empty places, and which places are filled."""

@@ -28,7 +28,7 @@ class WeightsFile:
     alternative: str
 
     @property
-    def is_at_hand(self) -> bool:
+    def is_cached(self) -> bool:
         return self.local.is_file() if self.local else self.hub.cached() is not None
 
     @cached_property
@@ -51,7 +51,7 @@ class WeightsFile:
     @cached_property
     def is_users(self) -> bool:
         """Whether it is a file of the user's that is not known to be the published one."""
-        published = self.hub.cached() if self.local and self.is_at_hand else None
+        published = self.hub.cached() if self.local and self.is_cached else None
         return bool(self.local) and not (published and sha256(published) == self.record.sha256)
 
     @property
@@ -155,7 +155,7 @@ class Sources:
     def features(self, settings: Settings, cohort: Cohort) -> FeatureSource:
         if settings.encoder != IMPORTED:
             return self.encoder(settings)
-        width, imported = cohort.slides[0].survey.feature_width, cohort.card.features
+        width, imported = cohort.slides[0].index.feature_width, cohort.card.features
         if not (width and imported):
             raise UserError(f"{cohort.card.file} has no [features] to import.")
         return FeatureSource(f"{imported.encoder} (imported)", width, origin=cohort.key)

@@ -22,7 +22,7 @@ class Step:
         self._model, self._device = model, device
         self._loss: Callable[[Batch], Tensor] = model.loss
         self._run: Callable[[dict[str, Tensor]], Tensor] = self._launch
-        self.manner = ["eager"]
+        self.execution_mode = ["eager"]
         # A captured step can see a new rate only in a tensor.
         rate = torch.tensor(0.0, device=device.name) if device.captures else 0.0
         betas = settings.adam_beta1, settings.adam_beta2
@@ -53,11 +53,11 @@ class Step:
         self._model.train()
         plain = self._loss
         self._loss = self._device.compile(plain, trial)
-        self.manner = ["eager" if self._loss is plain else "compiled"]
+        self.execution_mode = ["eager" if self._loss is plain else "compiled"]
         if self._device.captures:
             try:
                 self._capture(batch, other)
-                self.manner.append("captured")
+                self.execution_mode.append("captured")
             except Exception as error:
                 self._run = self._launch
                 say(f"The step cannot be captured, so it runs more slowly: {first_line(error)}")

@@ -6,8 +6,8 @@ import subprocess
 import time
 
 import pytest
-from making import write
-from test_safety import STEPS, command, start, steps_taken, weights
+from support.commands import STEPS, command, start, steps_taken, weights
+from support.files import write
 
 pytestmark = pytest.mark.skipif("PRIVATE_NETWORK" not in os.environ, reason="run by `tox -e slurm`")
 SITE = """

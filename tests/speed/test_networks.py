@@ -7,18 +7,18 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 import torch
-from making import CARD, feature, geojson, square, write, write_sparse_slide
-from test_step import EIGHT
+from support.files import CARD, feature, geojson, square, write, write_sparse_slide
+from support.models import EIGHT
 
-from benchmark.datasets.store import feature_rows
+from benchmark.datasets.store import feature_file
+from benchmark.execution.jobs import PRELOADED
+from benchmark.execution.prepare import Preparation
+from benchmark.experiment.plan import RunOptions, make_plans
+from benchmark.inference.model import Predictor
 from benchmark.scoring.tally import pooled_annotated
-from benchmark.suites.jobs import PRELOADED
-from benchmark.suites.plan import Choices, make_plans
-from benchmark.suites.prepare import Preparation
 from benchmark.training.batches import PatchSet, TrainingBatches, load
 from benchmark.training.device import choose_devices
 from benchmark.training.features import SlideEncoder
-from benchmark.training.inference import Predictor
 from benchmark.training.sources import Sources
 from benchmark.training.step import Step
 from benchmark.workspace import Workspace
@@ -43,16 +43,16 @@ def planned(tmp_path_factory):
             write(root / "dataset.toml", CARD.replace("mine", f"width{width}"))
         settings = {"pretrained": False, "encoder": "resnet18"}
         settings |= {"batch_size": 4} if scale == "paper" and not GPU else {}
-        choices = Choices(scale, [model], seeds=[0], settings=settings)
+        choices = RunOptions(scale, [model], seeds=[0], settings=settings)
         workspace = Workspace.at(folder / "work")
         [run] = make_plans("table1", choices, [str(root)], [], workspace)[0].runs
         for slide in run.cohort.slides if run.blueprint.encoder else ():
-            rows = feature_rows(slide, run.blueprint.encoder.key, 512)
+            rows = feature_file(slide, run.blueprint.encoder.key, 512)
             rows.write([np.ones((rows.count, 512))])
         [device, *_] = choose_devices(None, scale == "demo")
         preparation = Preparation.for_runs([run], "test", workspace)
         preparation.optional *= size == SMALL
-        preparation.carry_out([device])
+        preparation.run([device])
         return run, device
 
     return plan
@@ -102,7 +102,7 @@ def our_model(run, device):
 
 
 def training_batches(run):
-    patches = PatchSet(run.cohort.part("train"), "pool", run.blueprint.inputs())
+    patches = PatchSet(run.cohort.subset("train"), "pool", run.blueprint.inputs())
     steps = 500 if GPU else 20 if run.scale == "demo" else 1
     return TrainingBatches(patches, run.blueprint.settings, 0), range(steps)
 
@@ -137,7 +137,7 @@ def our_training(run, device):
 
 def plain_scoring(run, device):
     model = plain_model(run, device).eval()
-    patches = PatchSet(run.cohort.part("test"), "tissue", run.blueprint.inputs())
+    patches = PatchSet(run.cohort.subset("test"), "tissue", run.blueprint.inputs())
 
     @torch.no_grad()
     def score():
@@ -156,7 +156,7 @@ def plain_scoring(run, device):
 
 def our_scoring(run, device):
     predictor = Predictor(*our_model(run, device))
-    patches = PatchSet(run.cohort.part("test"), "tissue", run.blueprint.inputs())
+    patches = PatchSet(run.cohort.subset("test"), "tissue", run.blueprint.inputs())
     return lambda: pooled_annotated(predictor.slides(patches)).any() and len(patches)
 
 
@@ -167,7 +167,7 @@ def encoding(run, device):
 
     def encode():
         encoder.encode(run.cohort.slides, lambda _: None)
-        return sum(slide.survey.patches for slide in run.cohort.slides)
+        return sum(slide.index.patches for slide in run.cohort.slides)
 
     return encode
 

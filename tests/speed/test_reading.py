@@ -7,13 +7,13 @@ from contextlib import closing
 import numpy as np
 import openslide
 import pytest
-from making import CARD, write, write_sparse_slide
 from PIL import Image
+from support.files import CARD, write, write_sparse_slide
 
 from benchmark.datasets.card import find_card
-from benchmark.datasets.discovery import Entry
-from benchmark.datasets.store import Order, SlidePatches, View
-from benchmark.datasets.survey import survey_slide
+from benchmark.datasets.discovery.files import Entry
+from benchmark.datasets.indexing.cache import index_slide
+from benchmark.datasets.store import ExtractionJob, SlidePatches, View
 from benchmark.slides.slide import Slide
 
 REAL = {
@@ -33,14 +33,14 @@ def slide(request, tmp_path_factory):
         side, mpp = DRAWN[request.param]
         path = write_sparse_slide(folder / "a.tif", side, side, lambda *_: True, mpp)
     card = find_card(str(write(folder / "dataset.toml", CARD)))
-    return request.param, survey_slide(card, folder, Entry("a", path, "a", mpp=mpp, negative=True))
+    return request.param, index_slide(card, folder, Entry("a", path, "a", mpp=mpp, negative=True))
 
 
 def usual_pipeline(slide, out, read):
     """From the best level, with the same patches, to the same raw file."""
     with Slide(slide.entry.path) as opened:
-        level = opened.pyramid.level_for(slide.survey.step / 256)
-        side = round(slide.survey.step / opened.pyramid.levels[level].downsample)
+        level = opened.pyramid.level_for(slide.index.step / 256)
+        side = round(slide.index.step / opened.pyramid.levels[level].downsample)
     with out.open("wb") as file:
         for x, y in slide.layout()[0].corners.round().astype(int).tolist():
             file.write(
@@ -72,27 +72,27 @@ def with_monai(slide, out):
 
 
 def ours(slide, out):
-    Order(slide, "tissue", [View(256)]).fill()
+    ExtractionJob(slide, "tissue", [View(256)]).fill()
     SlidePatches(slide, "tissue").rows(View(256)).path.replace(out)
 
 
 def ours_with_checks(slide, out):
     """Finding the tissue, testing every tile and counting the labels, too."""
-    shutil.rmtree(slide.cache / "surveys")
-    ours(survey_slide(slide.card, slide.cache, slide.entry), out)
+    shutil.rmtree(slide.cache / "indexes")
+    ours(index_slide(slide.card, slide.cache, slide.entry), out)
 
 
 @pytest.mark.benchmark(timer=time.process_time)
 @pytest.mark.parametrize("prepare", [with_openslide, with_monai, ours, ours_with_checks])
 def test_preparing(benchmark, slide, prepare, tmp_path):
     name, slide = slide
-    benchmark.group = f"Preparing {slide.survey.patches} patches: {name}"
+    benchmark.group = f"Preparing {slide.slide_index.patches} patches: {name}"
     rounds = 7 if name in REAL else 2
     benchmark.pedantic(prepare, [slide, out := tmp_path / "patches.bin"], rounds=rounds)
     expected = SlidePatches(slide, "tissue").read(range(16), View(256))
     first = np.fromfile(out, np.uint8, expected.size).reshape(expected.shape).astype(int)
     # Beyond the slide's edge, the usual pipeline is black and ours is white.
-    within = (slide.layout()[0].corners[:16] + slide.survey.step <= slide.survey.frame[:2]).all(1)
+    within = (slide.layout()[0].corners[:16] + slide.index.step <= slide.index.frame[:2]).all(1)
     # Others start on whole pixels; ours start between.
     assert np.abs(first - expected)[within].mean() < 4
     out.unlink()

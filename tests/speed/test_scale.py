@@ -3,17 +3,17 @@
 import os
 from pathlib import Path
 
-import invented
 import numpy as np
 import pytest
-from making import CARD, feature, geojson, make_cohort, square, write, write_sparse_slide
+from support import invented
+from support.files import CARD, feature, geojson, make_cohort, square, write, write_sparse_slide
 
 from benchmark.datasets.card import find_card
-from benchmark.datasets.discovery import Entry
-from benchmark.datasets.survey import survey_slide
+from benchmark.datasets.discovery.files import Entry
+from benchmark.datasets.indexing.cache import index_slide
+from benchmark.inference.trained import TrainedRun
 from benchmark.prediction.folder import export
 from benchmark.training.device import choose_devices
-from benchmark.training.trained import TrainedRun
 
 
 @pytest.mark.benchmark(group="Starting")
@@ -92,7 +92,7 @@ def test_huge_slide(benchmark, timed_command, trained, tmp_path):
 def test_exports(benchmark, trained, tmp_path, stage):
     """A small model, so that the exports' share is at its largest. One patch in 16 is marked."""
     path = write_sparse_slide(tmp_path / "a.tif", 48_000, 48_000, lambda *_: True)
-    slide = survey_slide(
+    slide = index_slide(
         find_card(str(write(tmp_path / "dataset.toml", CARD))),
         tmp_path,
         Entry("a", path, "a", negative=True),

@@ -15,9 +15,9 @@ from PIL import Image
 from benchmark.datasets.card import CARD_FILE, Card, read_card
 from benchmark.datasets.demo.section import TLS_CORES, Cores, Section, Style, draw_section
 from benchmark.datasets.demo.textures import MPP, Kind
-from benchmark.datasets.survey import DRAWN_MARK
+from benchmark.datasets.indexing.measuring import SYNTHETIC_MARK
 from benchmark.parallel import for_each
-from benchmark.storage import key, lock, publish_text, publishing
+from benchmark.storage import atomic_write, atomic_write_text, key, lock
 
 VERSION = 1
 STAGES = ("background", "e-TLS", "pel-TLS", "sel-TLS")
@@ -45,10 +45,10 @@ def draw_cohort(stands_for: str, folder: Path, slides: int | None = None) -> Car
             draw = partial(_draw_slide, cohort, root)
             if any(lines := for_each(f"Drawing {name}", draw, range(slides or cohort.slides))):
                 manifest = "\n".join(["slide,patient", *map(str, lines), ""])
-                publish_text(root / "manifest.csv", manifest)
-            publish_text(
+                atomic_write_text(root / "manifest.csv", manifest)
+            atomic_write_text(
                 root / CARD_FILE,
-                f'# {DRAWN_MARK}.\nextends = "{stands_for}"\nname = "{name}"\nsplit = false\n'
+                f'# {SYNTHETIC_MARK}.\nextends = "{stands_for}"\nname = "{name}"\nsplit = false\n'
                 f'title = "{cohort.title}"\nmpp = {MPP}\npatch_size = {PATCH_UM / MPP:.0f}\n',
             )
     return read_card(root / CARD_FILE)
@@ -67,14 +67,14 @@ def _patient(index: int) -> int:
 def _write_as_tcga(root: Path, index: int, section: Section) -> None:
     barcode = f"TCGA-ZZ-{_patient(index):04}-01Z-00-DX{1 + index - _patient(index)}"
     identifier = uuid.uuid5(uuid.NAMESPACE_OID, barcode)
-    description = f"Aperio layout\n{DRAWN_MARK}|MPP = {MPP}"
+    description = f"Aperio layout\n{SYNTHETIC_MARK}|MPP = {MPP}"
     _write_pyramid(root / str(identifier) / f"{barcode}.{identifier}.svs", section, description)
-    publish_text(root / "annotations" / f"{barcode}.xml", _asap(section, STAGES))
+    atomic_write_text(root / "annotations" / f"{barcode}.xml", _asap(section, STAGES))
 
 
 def _write_as_inhouse(root: Path, index: int, section: Section) -> str:
     name = f"drawn_{index:03}"
-    _write_pyramid(root / "slides" / f"{name}.tif", section, DRAWN_MARK)
+    _write_pyramid(root / "slides" / f"{name}.tif", section, SYNTHETIC_MARK)
     features = [
         {
             "type": "Feature",
@@ -87,15 +87,17 @@ def _write_as_inhouse(root: Path, index: int, section: Section) -> str:
         for stage, ring in section.outlines
     ]
     collection = {"type": "FeatureCollection", "features": features}
-    publish_text(root / "annotations" / f"{name}.geojson", json.dumps(collection))
+    atomic_write_text(root / "annotations" / f"{name}.geojson", json.dumps(collection))
     return f"{name},nobody_{_patient(index):03}"
 
 
 def _write_as_camelyon(root: Path, index: int, section: Section) -> None:
     name = f"{'tumor' if section.outlines else 'normal'}_{900 + index}"  # No real slide's number.
-    _write_pyramid(root / "images" / f"{name}.tif", section, DRAWN_MARK)
+    _write_pyramid(root / "images" / f"{name}.tif", section, SYNTHETIC_MARK)
     if section.outlines:
-        publish_text(root / "annotations" / f"{name}.xml", _asap(section, ("Exclusion", "Tumor")))
+        atomic_write_text(
+            root / "annotations" / f"{name}.xml", _asap(section, ("Exclusion", "Tumor"))
+        )
 
 
 def _asap(section: Section, groups: tuple[str, ...]) -> str:
@@ -113,7 +115,7 @@ def _asap(section: Section, groups: tuple[str, ...]) -> str:
 
 def _write_pyramid(path: Path, section: Section, description: str) -> None:
     image = Image.fromarray(section.pixels)
-    with publishing(path) as draft, tifffile.TiffWriter(draft) as file:
+    with atomic_write(path) as draft, tifffile.TiffWriter(draft) as file:
         for factor in (1, 2, 4, 8):
             file.write(
                 np.asarray(image.reduce(factor)),

@@ -2,7 +2,7 @@
 
 from benchmark.reporting.document import Table
 from benchmark.reporting.methods import scope_caption
-from benchmark.reporting.outcome import Outcome
+from benchmark.reporting.results_table import ResultsTable
 from benchmark.reporting.tables import score_notes, score_table
 from benchmark.scoring.names import SCOPES
 from benchmark.text import csv_text
@@ -14,12 +14,12 @@ def table_as_csv(table: Table, notice: str | None) -> str:
     return csv_text([[table.corner.lower(), *table.headings, "notes"], *rows])
 
 
-def scores_as_csv(outcome: Outcome) -> str:
+def scores_as_csv(outcome: ResultsTable) -> str:
     """Both scopes of a table in one file."""
     rows, notes = [], score_notes(outcome)
     for scope in SCOPES:
         table = score_table(outcome, scope)
         remarks = filter(None, [outcome.notice, scope_caption(outcome, scope), *notes])
-        ending = outcome.part, outcome.scale, " ".join(remarks)
+        ending = outcome.subset, outcome.scale, " ".join(remarks)
         rows += [[name, scope, *cells, *ending] for name, cells in table.body + table.footer]
     return csv_text([["method", "scope", *table.headings, "slides", "scale", "notes"], *rows])

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from benchmark.reporting.document import Line, Table
 from benchmark.reporting.methods import scope_caption
-from benchmark.reporting.outcome import Outcome
+from benchmark.reporting.results_table import ResultsTable
 from benchmark.reporting.tables import LEGEND, score_notes, score_table
 from benchmark.scoring.names import SCOPES
 
 
-def as_terminal_text(outcome: Outcome) -> str:
+def as_terminal_text(outcome: ResultsTable) -> str:
     tables = {scope: score_table(outcome, scope) for scope in SCOPES}
     shown = [f"{scope_caption(outcome, scope)}\n{_plain(each)}" for scope, each in tables.items()]
     legend = [LEGEND] if tables["tissue"].footer else []

@@ -1,0 +1,1 @@
+"""Finding a cohort's slides, labels, patients and split, before any slide is opened."""

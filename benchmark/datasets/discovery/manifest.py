@@ -1,0 +1,98 @@
+"""A cohort's manifest: for each slide, any of its patient, resolution, split and standing."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmark.datasets.card import Card
+from benchmark.datasets.naming import folded, patient_key, slide_id
+from benchmark.datasets.sheets import BLANK, read_sheet
+from benchmark.datasets.splits import Subset, parse_subset
+from benchmark.datasets.validation.problems import Problem, notice
+from benchmark.errors import UserError
+from benchmark.slides.slide import PLAUSIBLE_MPP
+from benchmark.text import some
+
+NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
+YES, NO = ("yes", "y", "x", "1", "true"), ("no", "n", "0", "false")
+
+
+@dataclass(frozen=True)
+class Listing:
+    slide: str
+    patient: str | None = None
+    mpp: float | None = None
+    subset: Subset | None = None
+    excluded: bool = False
+    negative: bool = False
+    partial: bool = False
+
+
+@dataclass
+class Manifest:
+    path: Path | None = None
+    columns: set[str] = field(default_factory=set)
+    listings: dict[str, Listing] = field(default_factory=dict)
+    """By folded slide id."""
+    problems: list[Problem] = field(default_factory=list)
+
+
+def read_manifest(card: Card) -> Manifest:
+    found = (
+        [card.manifest]
+        if card.manifest
+        else [p for p in card.root.iterdir() if p.name.lower() in NAMES]
+    )
+    if not found:
+        return Manifest()
+    try:
+        if len(found) > 1:
+            raise UserError(f'{card.root} has two manifests. Name one in the card: manifest = "…".')
+        sheet = read_sheet(found[0])
+    except UserError as error:
+        return Manifest(problems=[Problem(None, str(error))])
+
+    manifest = Manifest(sheet.path, sheet.columns)
+    if sheet.unused:
+        manifest.problems.append(
+            notice(None, f"{sheet.path}: columns not used: {some(sheet.unused)}.")
+        )
+    for number, row in sheet.rows.items():
+        name = slide_id(row["slide"], card)
+        try:
+            listing = _listing(name, row)
+            earlier = manifest.listings.setdefault(folded(name), listing)
+            if earlier != _listing(earlier.slide, row):
+                raise ValueError("the slide is listed twice, with different values")
+        except ValueError as error:
+            manifest.problems.append(Problem(name, str(sheet.error(number, str(error)))))
+    return manifest
+
+
+def _listing(name: str, row: dict[str, str]) -> Listing:
+    given = {column: cell for column, cell in row.items() if patient_key(cell) not in BLANK}
+
+    def flag(column: str) -> bool:
+        answer = row.get(column, "").casefold()
+        if answer not in (*YES, *NO, ""):
+            raise ValueError(f"{column} is {row[column]!r}; write yes or no")
+        return answer in YES
+
+    return Listing(
+        name,
+        given.get("patient"),
+        _resolution(given["mpp"]) if "mpp" in given else None,
+        parse_subset(given["split"]) if "split" in given else None,
+        excluded=flag("exclude") or ("include" in row and not flag("include")),
+        negative=flag("negative"),
+        partial=flag("partial"),
+    )
+
+
+def _resolution(cell: str) -> float:
+    low, high = PLAUSIBLE_MPP
+    try:
+        if low <= (mpp := float(cell.replace(",", "."))) <= high:
+            return mpp
+    except ValueError:
+        pass
+    raise ValueError(f"mpp is {cell!r}; write a number of µm/px from {low} to {high:g}")

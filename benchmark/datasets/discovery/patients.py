@@ -1,0 +1,194 @@
+"""Who each slide's patient is, from every file that says so, and what is amiss with that."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from benchmark.datasets.card import Card
+from benchmark.datasets.discovery.files import Entry
+from benchmark.datasets.discovery.manifest import Manifest
+from benchmark.datasets.naming import first_match, patient_key
+from benchmark.datasets.splits import Split, Subset
+from benchmark.datasets.validation.problems import Problem
+from benchmark.text import counted, some
+
+BARCODE = re.compile(
+    r"(?<![a-z])(TCGA-[a-z\d]{2}-[a-z\d]{4}|C3[LN]-\d{5}|GTEX-[a-z\d]{4,5}(?=-\d{4}))(?![a-z\d])",
+    re.IGNORECASE,
+)
+"""The part of a TCGA, CPTAC or GTEx barcode that stands for the patient."""
+SPOILED = re.compile(r"\d[.,]\d+E\+\d+|#[A-Z/0]+[!?]")
+"""A long number that a spreadsheet has rounded, or a formula's error."""
+
+Patients = dict[str, str]
+"""By slide. A slide whose patient is unknown is absent."""
+
+
+def barcode_patient(name: str) -> str | None:
+    found = BARCODE.search(patient_key(name))
+    return found[0].upper() if found else None
+
+
+def named_in(split: Split) -> Patients:
+    """The patients that a split names. A slide's own name stands for an unknown patient, unless
+    another slide has that patient too."""
+    named = {slide: placed.patient for slide, placed in split.slides.items() if placed.patient}
+    slides = Counter(map(patient_key, named.values()))
+    return {
+        slide: name
+        for slide, name in named.items()
+        if patient_key(name) != patient_key(slide) or slides[patient_key(name)] > 1
+    }
+
+
+def identify(
+    entries: Sequence[Entry], card: Card, manifest: Manifest, splits: Mapping[Path, Split]
+) -> tuple[list[Entry], list[Problem]]:
+    """The entries with their patients: from the manifest, else the card's pattern, a split file
+    or a barcode. The manifest may overrule the pattern; all else must agree."""
+    sources = [str(manifest.path)] if "patient" in manifest.columns else []
+    if card.patient:
+        sources.append(f"the `patient` pattern of {card.file}")
+    meant_for_all = " or ".join(sources)
+    listed = {entry.id: entry.patient for entry in entries if entry.has_patient}
+    cut = {e.id: name for e in entries if (name := first_match(card.patient, e.id))}
+    patients = _tidied(_completed(listed, _tidied(cut)))
+    slides = {entry.id for entry in entries}
+    problems: list[Problem] = []
+    for path, split in splits.items():
+        named = _tidied({s: name for s, name in named_in(split).items() if s in slides})
+        problems += _disagreements(patients, " or ".join(sources), named, str(path))
+        if named:
+            sources.append(str(path))
+        patients = _completed(patients, named)
+    source = " or ".join(sources)
+    barcodes = {e.id: code for e in entries if (code := barcode_patient(e.path.name))}
+    problems += _against_barcodes(patients, source, barcodes)
+    patients = _tidied(_completed(patients, barcodes))
+    problems += _doubtful_names(patients, source)
+    if meant_for_all:
+        advice = "Give one in the manifest, or exclude the slide."
+        problems += [
+            Problem(slide, f"It has no patient in {meant_for_all}. {advice}")
+            for slide in sorted(slides - patients.keys())
+        ]
+    return [
+        replace(entry, patient=patients.get(entry.id, entry.id), has_patient=entry.id in patients)
+        for entry in entries
+    ], problems
+
+
+def leaks(split: Split) -> Iterator[tuple[str, str]]:
+    """For each patient who is in several parts, one of their slides and where they are."""
+    parts: dict[str, dict[Subset, str]] = defaultdict(dict)
+    for slide, (patient, subset) in split.slides.items():
+        parts[patient_key(patient)].setdefault(subset, slide)
+    for slides in parts.values():
+        if len(slides) > 1:
+            first = next(iter(slides.values()))
+            places = " and ".join(f"{subset} ({slide})" for subset, slide in slides.items())
+            yield first, f"patient {split.slides[first].patient} in {places}"
+
+
+def patient_count(entries: Sequence[Entry]) -> int | None:
+    """None, unless every slide's patient is known."""
+    if not all(entry.has_patient for entry in entries):
+        return None
+    return len({patient_key(entry.patient) for entry in entries})
+
+
+def unknown_patients(entries: Sequence[Entry]) -> str | None:
+    """What must be said of slides whose patients no file names, if there are any."""
+    unknown = [entry.id for entry in entries if not entry.has_patient]
+    if not unknown:
+        return None
+    which = (
+        "Patients are unknown, so the split is by slide"
+        if len(unknown) == len(entries)
+        else f"Patients are unknown for {counted(len(unknown), 'slide')} ({some(unknown)}), "
+        "so there the split is by slide"
+    )
+    return (
+        f"{which}, and one patient may be in two parts. To keep patients apart, "
+        "list them in a manifest.csv with the columns slide and patient."
+    )
+
+
+def _tidied(patients: Patients) -> Patients:
+    """With one spelling for each patient, and a sample's barcode cut down to its patient."""
+    names = {slide: barcode_patient(name) or name for slide, name in patients.items()}
+    spellings = {patient_key(name): name for name in sorted(names.values(), reverse=True)}
+    return {slide: spellings[patient_key(name)] for slide, name in names.items()}
+
+
+def _completed(patients: Patients, others: Patients) -> Patients:
+    """With the slides that only `others` names, under the names that `patients` has for them."""
+    known_as = {name: patients[slide] for slide, name in others.items() if slide in patients}
+    return {slide: known_as.get(name, name) for slide, name in others.items()} | patients
+
+
+def _likeness(name: str) -> tuple[str, ...]:
+    """What is left of a name after careless typing or a spreadsheet: its words and numbers."""
+    letters = unicodedata.normalize("NFKD", re.sub(r"^(\d+)[.,]0+$", r"\1", patient_key(name)))
+    bare = "".join(each for each in letters if not "\u0300" <= each <= "\u036f")
+    pieces = re.findall(r"\d+|[^\d\s_.,:/#'-]+", bare)
+    return tuple(piece.lstrip("0") for piece in pieces)
+
+
+def _divided(patients: Patients, others: Patients) -> Iterator[tuple[str, str]]:
+    """Pairs of slides that have one patient in `patients`, and two in `others`."""
+    first: dict[str, str] = {}
+    for slide, name in patients.items():
+        if slide in others and others[earlier := first.setdefault(name, slide)] != others[slide]:
+            yield earlier, slide
+
+
+def _disagreements(ours: Patients, source: str, theirs: Patients, file: str) -> Iterator[Problem]:
+    """Files that share no name, as when one has pseudonyms, need only group the slides alike."""
+    fix = "Mend the one that is wrong, or empty the cell in the split file."
+    if set(map(_likeness, ours.values())) & set(map(_likeness, theirs.values())):
+        for slide, name in theirs.items():
+            if slide in ours and _likeness(name) != _likeness(ours[slide]):
+                message = f"Its patient is {name} in {file}, but {ours[slide]} in {source}."
+                yield Problem(slide, f"{message} {fix}")
+        return
+    for one, two, pairs in (
+        (source, file, _divided(ours, theirs)),
+        (file, source, _divided(theirs, ours)),
+    ):
+        for other, slide in pairs:
+            yield Problem(slide, f"It has the patient of {other} in {one}, but not in {two}. {fix}")
+
+
+def _against_barcodes(patients: Patients, source: str, barcodes: Patients) -> Iterator[Problem]:
+    for slide, code in barcodes.items():
+        if barcode_patient(patients.get(slide, "")) not in (None, code):
+            message = f"Its patient is {patients[slide]} in {source}, but {code} by its barcode."
+            yield Problem(slide, f"{message} Mend the patient.")
+    for other, slide in _divided(barcodes, patients):
+        yield Problem(
+            slide,
+            f"Its barcode shows the patient of {other}, but in {source} they have two: "
+            f"{patients[other]} and {patients[slide]}. Give them one.",
+        )
+
+
+def _doubtful_names(patients: Patients, source: str) -> Iterator[Problem]:
+    first: dict[tuple[str, ...], tuple[str, str]] = {}
+    for name, slide in {name: slide for slide, name in patients.items()}.items():
+        other_name, other = first.setdefault(_likeness(name), (name, slide))
+        if other != slide:
+            yield Problem(
+                slide,
+                f"Are {other_name!r} ({other}) and {name!r} ({slide}) in {source} one patient? "
+                "Spell them alike if so, and give them clearly different names if not.",
+            )
+        if SPOILED.fullmatch(name):
+            yield Problem(
+                slide,
+                f"Its patient in {source} is {name}, which a spreadsheet has spoiled. "
+                "Enter the patients again in a column that is formatted as text.",
+            )

@@ -1,0 +1,133 @@
+"""What `check` shows of a cohort: as rows, as text and as a page."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+
+from benchmark.datasets.cohort import Cohort
+from benchmark.datasets.discovery.patients import patient_count, unknown_patients
+from benchmark.datasets.indexing.cache import IndexedSlide
+from benchmark.datasets.inspection.thumbnails import write_thumbnail
+from benchmark.datasets.splits import SUBSETS
+from benchmark.palette import class_colours
+from benchmark.parallel import for_each
+from benchmark.storage import atomic_write_text
+from benchmark.workspace import Workspace
+
+
+def slide_rows(cohort: Cohort) -> list[dict[str, Any]]:
+    """One for every slide that is not excluded, whether or not it could be read."""
+    indexes = {slide.entry.id: slide.index for slide in cohort.slides}
+    placed = cohort.split.slides
+    return [
+        {
+            "dataset": cohort.card.name,
+            "id": entry.id,
+            "patient": entry.patient,
+            "has_patient": entry.has_patient,
+            "split": placed[entry.id].subset if entry.id in placed else None,
+            "mpp": indexes[entry.id].mpp if entry.id in indexes else None,
+            "patches": indexes[entry.id].patches if entry.id in indexes else None,
+            "path": entry.path,
+        }
+        for entry in cohort.entries
+    ]
+
+
+def patient_row(cohort: Cohort) -> dict[str, Any]:
+    return {
+        "dataset": cohort.card.name,
+        "count": patient_count(cohort.entries),
+        "note": unknown_patients(cohort.entries),
+    }
+
+
+def problem_rows(cohort: Cohort) -> list[dict[str, Any]]:
+    return [
+        {
+            "dataset": cohort.card.name,
+            "slide": each.slide,
+            "message": each.message,
+            "blocking": each.blocking,
+        }
+        for each in sorted(cohort.problems, key=lambda problem: not problem.blocking)
+    ]
+
+
+def totals(cohort: Cohort) -> list[list[str]]:
+    """A table of what each part holds, beside the counts that the card says were published."""
+    card = cohort.card
+
+    def column(slides: list[IndexedSlide]) -> dict[str, str]:
+        indexes = [slide.index for slide in slides]
+        patients = patient_count([slide.entry for slide in slides])
+        cells = {
+            "slides": f"{len(slides):,}",
+            "patients": "unknown" if patients is None else f"{patients:,}",
+            "tissue patches": f"{sum(slide_index.patches for slide_index in indexes):,}",
+        }
+        for value, name in enumerate(card.classes[1:], 1):
+            shapes = [slide_index.shapes[value] for slide_index in indexes if slide_index.shapes]
+            pixels = np.sum(
+                [slide_index.pixels[value] + slide_index.missed[value] for slide_index in indexes]
+            )
+            cells[f"{name} outlines"] = f"{sum(shapes):,}" if len(shapes) == len(indexes) else "–"
+            cells[f"{name} mm²"] = f"{pixels * (card.mpp / 1000) ** 2:,.2f}"
+        return cells
+
+    columns = {
+        str(subset): column(cohort.subset(subset)) for subset in SUBSETS if cohort.split.slides
+    }
+    columns["all"] = column(cohort.slides)
+    if card.published and not cohort.synthetic:
+        stated = {
+            name if name == "slides" else f"{name} outlines": f"{count:,}"
+            for name, count in card.published.items()
+        }
+        columns["paper"] = stated
+    return [
+        ["", *columns],
+        *([name, *(each.get(name, "") for each in columns.values())] for name in columns["all"]),
+    ]
+
+
+def verdict(cohort: Cohort) -> str:
+    blocking = sum(problem.blocking for problem in cohort.problems)
+    return f"Problems that block a run: {blocking}." if blocking else "Ready to run."
+
+
+def summary(cohort: Cohort) -> str:
+    table = totals(cohort)
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    lines = [f"{cohort.card.name} in {cohort.card.root}", ""]
+    lines += [
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        for name, *cells in table
+    ]
+    problems = sorted(cohort.problems, key=lambda problem: not problem.blocking)
+    listed = "\n".join(f"{'Problem' if each.blocking else 'Note'}: {each}" for each in problems)
+    paragraphs = ["\n".join(lines), listed, unknown_patients(cohort.entries), verdict(cohort)]
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def write_page(cohort: Cohort, workspace: Workspace) -> Path:
+    page = workspace.check_page(cohort.card.name)
+    names = for_each("Drawing thumbnails", partial(write_thumbnail, page.parent), cohort.slides)
+    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+    text = templates.get_template("check.html").render(
+        cohort=cohort,
+        verdict=verdict(cohort),
+        unknown_patients=unknown_patients(cohort.entries),
+        totals=totals(cohort),
+        problems=problem_rows(cohort),
+        slides=slide_rows(cohort),
+        pictures={slide.entry.id: name for slide, name in zip(cohort.slides, names, strict=True)},
+        colours=class_colours(cohort.card.classes),
+    )
+    atomic_write_text(page, text)
+    for outdated in {picture.name for picture in page.parent.glob("[!.]*.jpg")} - set(names):
+        (page.parent / outdated).unlink(missing_ok=True)
+    return page

@@ -1,0 +1,76 @@
+"""The cohorts that `--data` and `--split` ask for, checked together."""
+
+from collections.abc import Sequence
+
+from benchmark.console import say
+from benchmark.datasets.card import Card, find_card
+from benchmark.datasets.cohort import Cohort, load_cohort
+from benchmark.datasets.demo.cohorts import DEMO_COHORTS, draw_cohort
+from benchmark.datasets.discovery.patients import unknown_patients
+from benchmark.errors import UserError
+from benchmark.workspace import Workspace
+
+NOTICES_SHOWN = 8
+
+
+def find_cards(data: Sequence[str]) -> list[Card]:
+    cards = [find_card(each) for each in data]
+    names = [card.name for card in cards]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(
+            f"--data gives two cohorts called {twice[0]!r}. Give each card its own name."
+        )
+    return cards
+
+
+def demo_cards(datasets: Sequence[str], workspace: Workspace, slides: int | None) -> list[Card]:
+    if missing := [name for name in datasets if name not in DEMO_COHORTS]:
+        raise UserError(
+            f"There is no drawn stand-in for {missing[0]}. Give its slides with --data."
+        )
+    return [draw_cohort(name, workspace.demo, slides) for name in datasets]
+
+
+def splits_by_card(cards: Sequence[Card], splits: Sequence[str]) -> dict[str, str]:
+    names = [card.name for card in cards]
+    chosen: dict[str, str] = {}
+    for value in splits:
+        name, _, split = value.partition("=")
+        if name not in names or not split:
+            if len(cards) > 1:
+                raise UserError(
+                    f"--split {value}: say which cohort it is for, as in --split {names[0]}=FILE."
+                )
+            name, split = names[0], value
+        if chosen.setdefault(name, split) != split:
+            raise UserError(
+                f"--split gives {name} two splits, {chosen[name]} and {split}. Give one at a time."
+            )
+    return chosen
+
+
+def load_valid_cohorts(
+    cards: Sequence[Card], splits: Sequence[str], workspace: Workspace, freeze: bool = True
+) -> list[Cohort]:
+    chosen = splits_by_card(cards, splits)
+    return require_valid(
+        [load_cohort(card, workspace, chosen.get(card.name), freeze) for card in cards]
+    )
+
+
+def require_valid(cohorts: list[Cohort]) -> list[Cohort]:
+    """Show the notes, and raise one error with all that blocks any of the cohorts."""
+    for cohort in cohorts:
+        if cohort.split.slides and (unknown := unknown_patients(cohort.entries)):
+            say(f"{cohort.card.name}: {unknown}", "yellow")
+        notices = [problem for problem in cohort.problems if not problem.blocking]
+        for problem in notices[:NOTICES_SHOWN]:
+            say(f"Note: {problem}", "yellow")
+        if len(notices) > NOTICES_SHOWN:
+            say(
+                f"`check` lists all {len(notices)} notes on {cohort.card.name}.",
+                "yellow",
+            )
+    if any(cohort.blocked for cohort in cohorts):
+        raise UserError("\n".join(cohort.obstacles() for cohort in cohorts if cohort.blocked))
+    return cohorts

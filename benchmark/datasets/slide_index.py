@@ -1,0 +1,52 @@
+"""What one pass over a slide and its labels finds."""
+
+import numpy as np
+from pydantic import BaseModel
+
+from benchmark.datasets.validation.problems import Problem
+from benchmark.labels.class_map import BACKGROUND
+from benchmark.labels.shapes import Frame
+from benchmark.slides.pyramid import Box
+
+
+class SlideIndex(BaseModel, frozen=True):
+    key: str
+    """Changes with anything that could change this slide's pixels, grid or masks."""
+    pixels_key: str
+    """The same, but for the labels."""
+    content: str
+    """A hash of all the slide's bytes."""
+    fingerprint: str
+    """A hash of a sample of them, by which boards and stored runs know the slide."""
+    labels_digest: str | None
+    features_digest: str
+    grid_digest: str
+    frame: Frame
+    mpp: float
+    step: float
+    patches: int
+    tissue_mm2: float | None
+    """Of the tissue itself, without pen. None if the patches were imported."""
+    pen_mm2: float
+    pixels: list[int]
+    """Of each class, within the patches."""
+    annotated_background: int
+    """Within the patches that hold foreground."""
+    missed: list[int]
+    """Of each foreground class, outside them."""
+    shapes: list[int] | None
+    """The outlines of each class; None for a label image."""
+    damage: list[Box]
+    damaged_share: float
+    """Of the tissue patches' area, lost to corrupt tiles. Where those hide whether there is
+    tissue, it is taken that there is."""
+    damaged_foreground: float
+    """The share of the labelled foreground that lies on them."""
+    synthetic: bool
+    feature_width: int | None
+    problems: list[Problem]
+
+    @property
+    def classes(self) -> frozenset[int]:
+        """The foreground classes that the slide holds."""
+        return frozenset(np.flatnonzero(np.add(self.pixels, self.missed)).tolist()) - {BACKGROUND}

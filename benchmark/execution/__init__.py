@@ -1,0 +1,1 @@
+"""Where runs are done: here, on several GPUs or on SLURM."""

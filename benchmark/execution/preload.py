@@ -1,0 +1,14 @@
+"""Imported once by the process that CPU jobs are forked from, which saves each of them seconds."""
+
+import gc
+import warnings
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", FutureWarning)  # torch-geometric still calls torch.jit.script.
+    import timm  # noqa: F401
+    import torch._dynamo  # noqa: F401 (every optimiser imports it)
+    import torch_geometric.nn  # noqa: F401
+
+    import benchmark.execution.launch  # noqa: F401
+
+gc.freeze()  # Collections would otherwise copy the shared pages into every job.

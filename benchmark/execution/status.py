@@ -1,0 +1,58 @@
+"""What has become of each run of a stored plan. It needs neither slides nor torch."""
+
+import json
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from filelock import Timeout
+from safetensors import SafetensorError, safe_open
+
+from benchmark.execution.site import job_of, queued_jobs
+from benchmark.reporting.results_table import ResultsTable, RunEntry
+from benchmark.scoring.results import CHECKPOINT_FILE
+from benchmark.storage import lock
+
+State = Literal["done", "running", "queued", "failed", "to do"]
+
+
+class Status(NamedTuple):
+    state: State
+    dataset: str
+    model: str
+    label: str
+    seed: int
+    detail: str
+    run: Path
+
+
+def statuses(outcomes: list[ResultsTable]) -> list[Status]:
+    runs = {run.folder: (row, run) for outcome in outcomes for row, run in outcome.runs}
+    queued = (any(map(job_of, runs)) and queued_jobs()) or set()
+    found = []
+    for row, run in runs.values():
+        state, detail = _state(run, queued)
+        found.append(Status(state, run.dataset, row.model, row.label, run.seed, detail, run.folder))
+    return found
+
+
+def _state(run: RunEntry, queued: set[str]) -> tuple[State, str]:
+    if run.result:
+        return "done", str(run.folder)
+    try:
+        with lock(run.folder, wait=False):
+            pass
+    except Timeout:
+        return "running", _progress(run.folder)
+    if (job := job_of(run.folder)) in queued:
+        return "queued", f"job {job}"
+    return ("failed", run.failure) if run.failure else ("to do", _progress(run.folder))
+
+
+def _progress(folder: Path) -> str:
+    try:
+        with safe_open(folder / CHECKPOINT_FILE, "np") as file:
+            return f"saved at step {json.loads(file.metadata()['history'])['curve'][-1]['step']:,}"
+    except FileNotFoundError:
+        return ""
+    except (SafetensorError, LookupError, TypeError, ValueError):
+        return f"{folder / CHECKPOINT_FILE} is damaged; delete it to train afresh"

@@ -1,0 +1,1 @@
+"""What is asked for: suites, run configurations and their identity."""

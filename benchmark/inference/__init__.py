@@ -1,0 +1,1 @@
+"""Predictors: a model, a trained run, or the files of another program."""

@@ -1,0 +1,87 @@
+"""A model's predictions for a set of patches, at the card's resolution."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain, islice, pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from baselines.segmenter import Batch, Segmenter
+from benchmark.errors import UserError
+from benchmark.labels.outlines import Floats
+from benchmark.scoring.tally import Patch, Predictions, without_ignored
+from benchmark.training.batches import PatchSet, ScoringBatches, load
+from benchmark.training.device import Device
+from benchmark.training.heap import release_freed_memory
+
+BATCHES_BETWEEN_RELEASES = 16
+ProgressCallback = Callable[[float], None]
+"""Takes the share of a job that is done."""
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    classes: Tensor
+    is_finite: Tensor
+
+
+class Predictor:
+    """Scoring, validation and `predict` all come through here."""
+
+    def __init__(self, model: Segmenter, device: Device) -> None:
+        self._model, self._device = model, device
+        self._forward: Callable[[Batch], Tensor] | None = None
+
+    def slides(
+        self, patches: PatchSet, report: ProgressCallback = lambda _: None, packed: bool = False
+    ) -> Predictions:
+        """Each slide's patches must be read to their end before the next slide is taken."""
+        with closing(patches):
+            stream = self._patches(patches, ScoringBatches(patches, packed), report)
+            for each in patches.slides:
+                yield each.slide, islice(stream, len(each))
+
+    @torch.no_grad()
+    def start(self, batch: dict[str, Tensor], side: int) -> Output:
+        """Set the device working on one batch, without waiting for it."""
+        inputs = self._device.send({name: batch[name] for name in self._model.inputs})
+        if self._model.training:
+            self._model.eval()
+        with self._device.autocast():
+            if self._forward is None:
+                self._forward = self._device.compile(self._model.forward, lambda run: run(inputs))
+            logits = self._forward(inputs).float().contiguous(memory_format=torch.channels_last)
+        is_finite = logits.sum().isfinite()
+        if logits.shape[-1] != side:
+            logits = torch.nn.functional.interpolate(logits, side, mode="bilinear")
+        return Output(logits, logits.max(dim=1).indices.byte(), is_finite)
+
+    def _patches(
+        self, patches: PatchSet, batches: ScoringBatches, report: ProgressCallback
+    ) -> Iterator[Patch]:
+        side, ahead = patches.slides[0].slide.card.patch_size, None
+        loaded = chain(load(batches, range(len(batches)), self._device), [None])
+        for number, (batch, following) in enumerate(pairwise(loaded)):
+            assert batch
+            output = ahead or self.start(batch, side)
+            if not output.is_finite:
+                raise UserError(
+                    "The model diverged: its output is not finite. Lower learning_rate."
+                )
+            classes, truths = output.classes.cpu().numpy(), batch["mask"].numpy()
+            # The device works on the next batch while the caller counts this one.
+            ahead = self.start(following, side) if following else None
+            report((number + 1) / len(batches))
+            if (number + 1) % BATCHES_BETWEEN_RELEASES == 0:
+                release_freed_memory()
+            for place, index in enumerate(batches.indices[number]):
+                prediction = without_ignored(classes[place], truths[place])
+                probabilities = partial(_probabilities, output.logits, place)
+                yield Patch(patches.box(index), truths[place], prediction, probabilities)
+
+
+def _probabilities(logits: Tensor, place: int) -> Floats:
+    return logits[place].contiguous().softmax(0).cpu().numpy()

@@ -1,0 +1,227 @@
+"""All that a table is made from: its rows and cohorts, and what became of each run."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from benchmark.errors import UserError
+from benchmark.reporting.caveats import resampled
+from benchmark.scoring.compact import compact
+from benchmark.scoring.metrics import mean_scores
+from benchmark.scoring.names import METRICS, Metric, Scope
+from benchmark.scoring.results import (
+    FAILURE_FILE,
+    CohortRecord,
+    DamagedError,
+    HeldOut,
+    Result,
+    RunRecord,
+    Stored,
+    read_result,
+)
+from benchmark.settings import ScaleName
+from benchmark.workspace import Workspace
+
+TABLE_FILE = "runs.json"
+KINDS = ("", "-demo-scale", "-demo")
+"""Demo and validation tables are named apart, so that they never replace a real one."""
+
+
+class Column(BaseModel):
+    name: str
+    title: str
+    stands_for: str
+
+
+class RunEntry(BaseModel):
+    dataset: str
+    seed: int
+    folder: Path
+    failure: str | None = Field(None, exclude=True)
+    result: Result | None = Field(None, exclude=True)
+
+
+class ResultsRow(BaseModel):
+    id: str
+    label: str
+    model: str
+    backbone: int | None = None
+    """The index of the row that this one improves on."""
+    is_unchanged: bool = False
+    """Whether it ran with the settings that its suite gives it."""
+    runs: list[RunEntry] = []
+
+    def gather(self, subset: HeldOut) -> None:
+        for run in self.runs:
+            try:
+                run.result = compact(read_result(run.folder, subset))
+            except FileNotFoundError:
+                run.failure = read_failure(run.folder)
+            except DamagedError as error:
+                run.failure = read_failure(run.folder) or f"{error} `run` scores it again."
+
+    def results(self, dataset: str) -> list[Result]:
+        """One for each seed, or none if any is missing: the others would be a biased mean."""
+        results = [run.result for run in self.runs if run.dataset == dataset]
+        return [each for each in results if each] if all(results) else []
+
+    def seed_scores(self, dataset: str, scope: Scope, metric: Metric = "mF1") -> list[float]:
+        return [mean_scores(result.pooled(scope))[metric] for result in self.results(dataset)]
+
+    def score(self, dataset: str, scope: Scope, metric: Metric) -> float | None:
+        scores = self.seed_scores(dataset, scope, metric)
+        return float(np.mean(scores)) if scores else None
+
+    def absence(self, dataset: str) -> str:
+        failed = any(run.failure for run in self.runs if run.dataset == dataset)
+        return "failed" if failed else "not run"
+
+
+class ResultsTable(Stored):
+    """Stored as pointers to the runs' folders, and so small and never out of date."""
+
+    suite: str
+    title: str
+    notice: str | None
+    synthetic: bool = Field(alias="drawn")
+    scale: ScaleName
+    subset: HeldOut = Field(alias="part")
+    seeds: list[int]
+    metrics: Sequence[Metric] = METRICS
+    across: bool = False
+    authors_labels: list[str] = Field(default_factory=list)
+    """The datasets whose labels the user has declared to be those of the paper's authors."""
+    columns: list[Column]
+    rows: list[ResultsRow]
+
+    @property
+    def suffix(self) -> str:
+        kind = KINDS[2 if self.synthetic else self.scale == "demo"]
+        return kind + "-validation" * (self.subset == "validation")
+
+    @property
+    def name(self) -> str:
+        return self.suite + self.suffix
+
+    @property
+    def runs(self) -> list[tuple[ResultsRow, RunEntry]]:
+        return [(row, run) for row in self.rows for run in row.runs]
+
+    @property
+    def records(self) -> list[tuple[ResultsRow, RunRecord]]:
+        return [(row, run.result.run) for row, run in self.runs if run.result]
+
+    @property
+    def scored_columns(self) -> list[Column]:
+        return [each for each in self.columns if any(row.results(each.name) for row in self.rows)]
+
+    @property
+    def resampled(self) -> str:
+        """What the intervals are over, for a caption."""
+        return resampled([self.cohort(each) for each in self.scored_columns], self.subset)
+
+    def cohort(self, column: Column) -> CohortRecord:
+        """Of one of the `scored_columns`."""
+        return next(result.cohort for row in self.rows for result in row.results(column.name))
+
+    def backbone_of(self, row: ResultsRow) -> ResultsRow | None:
+        return None if row.backbone is None else self.rows[row.backbone]
+
+    def has_authors_labels(self, column: Column) -> bool:
+        return not {column.name, column.stands_for}.isdisjoint(self.authors_labels)
+
+    def store(self, workspace: Workspace) -> None:
+        if self.runs:
+            stored, folder = self.model_copy(deep=True), workspace.report(self.name)
+            for _, run in stored.runs:  # Relative, so that a work directory can be moved.
+                run.folder = Path(os.path.relpath(run.folder, workspace.root))
+            stored.save(folder / TABLE_FILE)
+
+
+def load_table(name: str, workspace: Workspace) -> ResultsTable:
+    try:
+        outcome = ResultsTable.load(workspace.report(name) / TABLE_FILE)
+    except DamagedError as error:
+        raise UserError(f"{error} Repeat the `run` command, which keeps finished runs.") from None
+    for _, run in outcome.runs:
+        run.folder = workspace.root / run.folder
+    for row in outcome.rows:
+        row.gather(outcome.subset)
+    return outcome
+
+
+def latest_tables(
+    tables: Sequence[str],
+    workspace: Workspace,
+    scale: str | None = None,
+    subset: HeldOut | None = None,
+) -> list[ResultsTable]:
+    """The stored tables of the kind that was run last, of those that `scale` and `subset` allow."""
+    kinds = {None: KINDS, "paper": KINDS[:1], "demo": KINDS[1:]}[scale]
+    ends = {None: ("", "-validation"), "test": ("",), "validation": ("-validation",)}[subset]
+    written = {
+        (table, kind + end): file.stat().st_mtime_ns
+        for table in tables
+        for kind in kinds
+        for end in ends
+        if (file := workspace.report(table + kind + end) / TABLE_FILE).exists()
+    }
+    if not written:
+        raise UserError(
+            f"{workspace.root} holds no such runs of {', '.join(tables)}. "
+            "Use `run` first, or give --workdir."
+        )
+    _, suffix = max(written, key=written.__getitem__)
+    return [load_table(table + suffix, workspace) for table in tables if (table, suffix) in written]
+
+
+def table_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) -> ResultsTable:
+    """A table of results on one cohort that no plan asked for. Seeds of a model share a row."""
+    first = scored[0][1]
+    cohort, rows = first.cohort, dict[str, ResultsRow]()
+    for folder, result in scored:
+        run = result.run
+        label = f"{run.title}, trained on {run.cohort.title}" if result.tested_on else run.title
+        if label in {row.label for row in rows.values()}:  # Another recipe, or other code.
+            label += f" (run {run.public_key[:6]})"
+        row = rows.setdefault(result.kind, ResultsRow(id=run.model, label=label, model=run.model))
+        if twin := next((each for each in row.runs if each.seed == run.seed), None):
+            raise UserError(
+                f"{twin.folder} and {folder} are both seed {run.seed} of {row.label}, and would "
+                "count as two seeds. Give only one of their runs."
+            )
+        row.runs.append(RunEntry(dataset=cohort.name, seed=run.seed, folder=folder, result=result))
+    results = [result for _, result in scored]
+    return ResultsTable(
+        suite=suite,
+        title=title,
+        notice=next(filter(None, (each.notice for each in results)), None),
+        synthetic=any(each.cohort.synthetic or each.run.cohort.synthetic for each in results),
+        scale="demo" if any(each.run.scale == "demo" for each in results) else "paper",
+        subset=first.subset,
+        seeds=sorted({each.run.seed for each in results}),
+        columns=[
+            Column(
+                name=cohort.name,
+                title=f"tested on {cohort.title}" if first.tested_on else cohort.title,
+                stands_for=cohort.stands_for,
+            )
+        ],
+        rows=list(rows.values()),
+    )
+
+
+def check_declared(authors_labels: Sequence[str], datasets: Sequence[str]) -> None:
+    if unknown := [name for name in authors_labels if name not in datasets]:
+        choices = ", ".join(dict.fromkeys(datasets))
+        raise UserError(
+            f"--authors-labels: no cohort is called {unknown[0]!r}. Choose from: {choices}."
+        )
+
+
+def read_failure(folder: Path) -> str | None:
+    file = folder / FAILURE_FILE
+    return file.read_text(encoding="utf-8").partition("\n")[0] if file.exists() else None

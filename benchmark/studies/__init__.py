@@ -1,0 +1,1 @@
+"""Papers as data: their suites, published figures and claims."""

@@ -1,1 +1,0 @@
-"""What each table runs, and how those runs are planned and launched."""

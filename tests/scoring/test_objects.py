@@ -1,0 +1,105 @@
+"""Objects gathered patch by patch, against SciPy on the whole picture."""
+
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from benchmark.prediction.outlines import Tracer
+from benchmark.scoring.metrics import object_scores
+from benchmark.scoring.objects import Pieces, match_objects, overlaps
+from benchmark.scoring.tally import Patch
+from benchmark.slides.grid import lattice
+
+SIDE, STEP = 8, 1011.0593
+
+
+def cut(mask):
+    grid = lattice(*np.multiply(mask.shape[::-1], STEP / SIDE) - 1, STEP)
+    return [
+        (grid.box(patch), mask[y * SIDE :, x * SIDE :][:SIDE, :SIDE])
+        for patch, (x, y) in enumerate(grid.cells)
+    ]
+
+
+def blobs(seed, smoothing=1.2):
+    rng = np.random.default_rng(seed)
+    field = ndimage.gaussian_filter(rng.normal(size=(3 * SIDE, 4 * SIDE)), smoothing)
+    return ((field > 0) * rng.integers(1, 4, field.shape)).astype(np.uint8)
+
+
+def matched(truth, prediction, least):
+    sides, shared = (Pieces(4), Pieces(4)), [np.zeros((3, 0), int)]
+    for (box, first), (_, second) in zip(cut(truth), cut(prediction), strict=True):
+        pieces = sides[0].add(box, first), sides[1].add(box, second)
+        shared += [overlaps(*pieces)] if all(each is not None for each in pieces) else []
+    return match_objects(sides[0].join(), sides[1].join(), np.hstack(shared), least)
+
+
+def whole_objects(mask, least):
+    labelled, count = ndimage.label(mask > 0)
+    regions = [labelled == number for number in range(1, count + 1)]
+    return [(each, np.bincount(mask[each]).argmax()) for each in regions if each.sum() >= least]
+
+
+def test_an_object_on_the_corner_of_four_patches_is_one_of_its_majority_stage():
+    mask = np.zeros((2 * SIDE, 2 * SIDE), np.uint8)
+    mask[3:13, 3:13], mask[3:6, 3:13] = 3, 1
+    pieces = Pieces(4)
+    for patch in cut(mask):
+        pieces.add(*patch)
+    objects = pieces.join()
+    assert objects.pixels.tolist() == [[0, 30, 0, 70]] and objects.stages.tolist() == [3]
+    np.testing.assert_allclose(objects.boxes, [np.multiply([3, 3, 13, 13], STEP / SIDE)])
+
+
+@given(st.integers(0, 9999), st.integers(0, 2), st.integers(0, 6))
+def test_matches_are_those_found_on_the_whole_picture(seed, shift, least):
+    truth, prediction = blobs(seed), np.roll(blobs(seed), shift, 1)
+    prediction[prediction == 2] = 3
+    expected, left = np.zeros((4, 4), int), whole_objects(prediction, least)
+    for region, stage in whole_objects(truth, least):
+        partners = [
+            i for i, (p, _) in enumerate(left) if 2 * (p & region).sum() > (p | region).sum()
+        ]
+        expected[stage, left.pop(partners[0])[1] if partners else 0] += 1
+    for _, stage in left:
+        expected[0, stage] += 1
+    np.testing.assert_array_equal(matched(truth, prediction, least), expected)
+
+
+def test_nothing_on_either_side():
+    empty = np.zeros((SIDE, SIDE), np.uint8)
+    assert not matched(empty, empty, 0).any()
+    assert matched(empty + 1, empty, 0)[1, 0] == matched(empty, empty + 2, 0)[0, 2] == 1
+
+
+def test_object_scores_by_hand():
+    scores = object_scores([[0, 1, 1], [4, 3, 1], [2, 0, 2]])
+    assert scores == pytest.approx(
+        {"precision": 75, "recall": 50, "F1": 60, "right stage": 500 / 6}
+    )
+
+
+@given(st.integers(0, 9999), st.sampled_from([0, 0.7, 2, 9]))
+def test_outlines_are_valid_and_hold_exactly_their_objects_pixels(seed, smoothing):
+    mask, tracer = blobs(seed, smoothing), Tracer(4)
+    sureness = np.random.default_rng(seed).random(mask.shape)
+    for (box, part), (_, sure) in zip(cut(mask), cut(sureness), strict=True):
+        tracer.add(Patch(box, part, part, lambda sure=sure: sure[None]))
+    ys, xs = np.indices(mask.shape) + 0.5
+    expected = {
+        region.tobytes(): (stage, sureness[region].mean())
+        for region, stage in whole_objects(mask, 0)
+    }
+    for each in tracer.objects():
+        assert each.outline.is_valid and each.outline.geom_type == "Polygon"
+        painted = each.stage * shapely.contains_xy(each.outline, xs, ys)
+        for value, part in each.minorities.items():
+            painted[shapely.contains_xy(part, xs, ys)] = value
+        np.testing.assert_array_equal(painted, mask * (painted > 0))
+        inside = shapely.contains_xy(each.outline, xs, ys)
+        assert (each.stage, each.confidence) == pytest.approx(expected.pop(inside.tobytes()))
+    assert not expected

@@ -1,0 +1,12 @@
+"""What tests of models share."""
+
+EIGHT = [
+    "unet",
+    "attention-unet",
+    "hooknet",
+    "dtmformer",
+    "selfreg-unet",
+    "transunet",
+    "swin-unet",
+    "h2former",
+]
