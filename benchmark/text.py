@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -18,6 +18,14 @@ def some(names: Iterable[str], most: int = 8) -> str:
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
     separator = "; " if any(", " in name for name in listed) else ", "
     return separator.join(listed[:most]) + more
+
+
+def as_typed(settings: Mapping[str, object]) -> str:
+    """Settings as they are given to --set."""
+    return ", ".join(
+        f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+        for name, value in settings.items()
+    )
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

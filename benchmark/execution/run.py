@@ -31,7 +31,7 @@ from benchmark.scoring.results import (
     has_result,
 )
 from benchmark.scoring.tally import save_result
-from benchmark.settings import ScaleName, departures
+from benchmark.settings import ScaleName, changed_settings, departures
 from benchmark.storage import key, lock, sha256
 from benchmark.training.batches import PatchSet
 from benchmark.training.checkpoints import History
@@ -176,6 +176,7 @@ class Run:
             cohort=describe_cohort(self.cohort),
             saw_tcga=plan.saw_tcga,
             settings=plan.recipe,
+            changed=changed_settings(plan.recipe, self.scale),
             encoder=encoder.label if encoder else None,
             weights={file.label: file.record for file in plan.weights},
             plugin=plugin,

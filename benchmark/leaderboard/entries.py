@@ -1,10 +1,10 @@
 """An entry: one model's counts on one cohort, with their provenance, and the checks on them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from benchmark.errors import UserError
 from benchmark.scoring import format1
@@ -52,12 +52,20 @@ class Entry(Stored):
     revision: str | None = None
     settings: dict[str, Any]
     """Empty for the predictions of another program."""
+    changed: dict[str, Any] = Field(default_factory=dict)
+    """The settings that are not its scale's defaults."""
     encoder: str | None
     saw_tcga: bool | None
     weights: dict[str, WeightsRecord]
     parameters: int | None
     scores: dict[Scope, dict[Metric, float]]
     seeds: list[Seed] = Field(min_length=1, max_length=100)
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        if self.format == 1:
+            self.changed = format1.changed_settings(self.settings, self.scale)
+        return self
 
     @property
     def seeds_share_a_start(self) -> bool:
@@ -86,6 +94,7 @@ def make_entry(results: Sequence[Result], name: str | None, link: str | None) ->
         name=name or run.title,
         link=link,
         revision=run.revision,
+        changed=run.changed,
         content=first.cohort.content,
         damage=first.cohort.damage,
         notice=first.notice,

@@ -24,9 +24,8 @@ from benchmark.reporting.published import published
 from benchmark.scoring.names import SCOPE_MEANINGS, SCOPES, Scope
 from benchmark.scoring.results import CohortRecord
 from benchmark.scoring.statistics import Interval, Sample, rank_intervals
-from benchmark.settings import departures
 from benchmark.storage import key
-from benchmark.text import counted
+from benchmark.text import as_typed, counted
 
 TITLE = "GNCAF benchmark: leaderboards"
 INTRODUCTION = (
@@ -59,9 +58,7 @@ class Standing(NamedTuple):
         alike = any(a.counts == b.counts for a, b in combinations(entry.seeds, 2))
         remarks = [
             entry.trained_on and f"trained on {entry.trained_on}",
-            departures(entry.settings, entry.scale)
-            if entry.settings
-            else "another program's predictions",
+            as_typed(entry.changed) if entry.settings else "another program's predictions",
             SHARED_START if entry.seeds_share_a_start else None,
             "seeds with identical counts" if alike else None,
             self.repeats and f"the same runs as {self.repeats}",

@@ -19,7 +19,6 @@ from benchmark.scoring.statistics import (
     permutation_test,
     rank_intervals,
 )
-from benchmark.settings import changed_settings
 
 
 class Pair(NamedTuple):
@@ -52,7 +51,7 @@ class Analysis:
 
         def changes(row: ResultsRow) -> int:
             run = row.results(column.name)[0].run
-            return len(changed_settings(run.settings, run.scale))
+            return len(run.changed)
 
         rows = [row for row in self.rows(column) if row.model == model]
         return min(reversed(rows), key=changes, default=None)

@@ -8,8 +8,8 @@ from benchmark.reporting.caveats import SHARED_START, damage_remarks, unknown_pa
 from benchmark.reporting.results_table import Column, ResultsTable
 from benchmark.scoring.names import SCOPE_MEANINGS, Scope
 from benchmark.scoring.results import CohortRecord, RunRecord
-from benchmark.settings import SCALES, departures
-from benchmark.text import counted, some
+from benchmark.settings import SCALES
+from benchmark.text import as_typed, counted, some
 
 TCGA_REMARKS = {True: "Pretrained on TCGA", False: "", None: "Not known to be free of TCGA"}
 PAPER_COHORTS = ("tcga-coad", "inhouse-paad", "camelyon16")
@@ -54,7 +54,7 @@ def notes(outcome: ResultsTable) -> list[str]:
         lines += [f"{cohort.title}, used for training: {caveat}." for caveat in caveats]
     remarks: dict[str, dict[str, None]] = {}
     for row, record in outcome.records:
-        changed = departures(record.settings, record.scale)
+        changed = as_typed(record.changed)
         is_first_release = not (record.is_external or record.revision)
         for remark in (
             record.encoder and f"Encoder {record.encoder}",
@@ -119,7 +119,7 @@ def departures_from_the_paper(outcomes: Sequence[ResultsTable]) -> list[str]:
             rows = list(dict.fromkeys(label for label, each in readers if each == value))
             where = "" if all(each == value for _, each in readers) else f", for {some(rows)}"
             usual = "the encoder's own" if default is None else str(default).lower()
-            found.append(f"{departures({name: value}, 'paper')} in place of {usual}{where}.")
+            found.append(f"{as_typed({name: value})} in place of {usual}{where}.")
     return [*dict.fromkeys(found), OUR_CHOICES]
 
 

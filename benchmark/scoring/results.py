@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from benchmark.errors import UserError, explain
+from benchmark.scoring import format1
 from benchmark.scoring.metrics import Counts
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.settings import ScaleName
@@ -208,6 +209,10 @@ class RunRecord(_HoldsCohorts):
     """Whether any of its weights were pretrained on TCGA slides; None if that is not known."""
 
     settings: dict[str, Any] = {}
+    changed: dict[str, Any] = {}
+    """The settings that are not its scale's defaults."""
+    descriptions: dict[str, str] = {}
+    """Sentences for a methods paragraph, on its "training" and any "context"."""
     encoder: str | None = None
     weights: dict[str, WeightsRecord] = {}
     plugin: PluginRecord | None = None
@@ -222,6 +227,13 @@ class RunRecord(_HoldsCohorts):
     seconds: float | None = None
     versions: dict[str, str] = {}
     hardware: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        if self.format == 1:
+            self.changed = format1.changed_settings(self.settings, self.scale)
+            self.format, self.descriptions = 2, format1.descriptions(self.settings)
+        return self
 
     @property
     def public_key(self) -> str:

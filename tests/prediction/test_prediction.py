@@ -167,7 +167,7 @@ def test_specks_are_not_counted_but_the_geojson_still_gives_back_the_mask(
     mask = np.zeros((256, 256), np.uint8)
     mask[10:60, 10:60] = mask[100:130, 100:130] = mask[200:240, 20:60] = 1
     patch = Patch(
-        SlidePatches(slide, "tissue").grid.box(0), mask, mask, lambda: np.ones(mask.shape)
+        SlidePatches(slide, "tissue").grid.box(0), mask, mask, lambda: np.ones((1, *mask.shape))
     )
     assert export(slide, [patch], 2000, "A model.", tmp_path)["all_count"] == 1
     features = json.loads((tmp_path / "s0.geojson").read_text("utf-8"))["features"]

@@ -4,6 +4,7 @@ import numpy as np
 
 from benchmark.datasets.splits import Placement, Split
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable, RunEntry
+from benchmark.scoring import format1
 from benchmark.scoring.results import (
     CohortRecord,
     Result,
@@ -13,7 +14,6 @@ from benchmark.scoring.results import (
     demo_notice,
     result_file,
 )
-from benchmark.settings import ENCODER_SETTINGS, GNCAF_SETTINGS, SCALES
 
 CLASSES = ["background", "e-TLS", "pel-TLS", "sel-TLS"]
 
@@ -44,7 +44,8 @@ def result(cohort, model="unet", skill=0.6, seed=0, scale="paper", settings=None
         annotated = rng.multinomial(slide.truth["annotated"], shares)
         tissue = annotated + np.diag([850_000, 0, 0, 0])
         counts[name] = {"annotated": annotated.tolist(), "tissue": tissue.tolist()}
-    unread = set() if "+" in model else ENCODER_SETTINGS | GNCAF_SETTINGS
+    defaults = format1.DEMO_SCALE if scale == "demo" else format1.PAPER_SCALE
+    settings = dict(list(defaults.items())[: None if "+" in model else 13]) | (settings or {})
     record = {
         "notice": demo_notice(cohort.synthetic, scale),
         "key": f"{model}{seed}",
@@ -52,7 +53,9 @@ def result(cohort, model="unet", skill=0.6, seed=0, scale="paper", settings=None
         "revision": "r",
         "saw_tcga": False,
         "encoder": "uni" if "+" in model else None,
-        "settings": SCALES[scale].model_dump(exclude=unread) | (settings or {}),
+        "settings": settings,
+        "changed": format1.changed_settings(settings, scale),
+        "descriptions": format1.descriptions(settings),
         "curve": [ValidationPoint(step=n, loss=1 / n, mf1=100 * skill - 1 / n) for n in (1, 2, 3)],
         "parameters": round(1e8 * skill),
         "seconds": 3600 * skill,
