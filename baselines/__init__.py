@@ -1,4 +1,4 @@
-"""The paper's eight baselines, and the registry that holds them and yours."""
+"""Backbones and context methods, and the registry that holds them and yours."""
 
 from baselines.backbones import (  # noqa: F401 (importing an architecture registers it)
     attention_unet,
@@ -13,6 +13,7 @@ from baselines.backbones import (  # noqa: F401 (importing an architecture regis
 )
 from baselines.backbones.mmseg_adapter import register_mmseg
 from baselines.backbones.monai_adapter import register_monai
+from baselines.context import gncaf  # noqa: F401 (as above)
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale
 from gncaf import Bottleneck

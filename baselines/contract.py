@@ -10,7 +10,7 @@ from torch import Tensor
 from baselines.losses import IGNORED
 from baselines.registry import ModelSpec
 from baselines.scale import Scale
-from baselines.segmenter import ContextOptions, Segmenter
+from baselines.segmenter import FEATURE_WIDTH, Segmenter
 from gncaf.encoders import ENCODERS
 from gncaf.graph import diamond
 
@@ -50,7 +50,8 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
 
     with torch.random.fork_rng(devices=[]), model.architecture.running():
         torch.manual_seed(0)
-        batch = example_batch(scale.size)
+        method = model.context
+        batch = example_batch(scale.size, method.reach(method.options()) if method else 1)
         with checking("building"):
             segmenter = build()
         with checking("shapes"):
@@ -74,7 +75,7 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
     return passed
 
 
-def example_batch(size: int) -> dict[str, Tensor]:
+def example_batch(size: int, reach: int = 3) -> dict[str, Tensor]:
     """Noisy images of two halves, whose colour tells their class."""
     mask = (
         torch.arange(CLASSES).view(BATCH, 1, 2).repeat_interleave(size // 2, 2).repeat(1, size, 1)
@@ -82,10 +83,9 @@ def example_batch(size: int) -> dict[str, Tensor]:
     colours = torch.tensor([(220, 160, 200), (60, 40, 130), (200, 50, 90), (130, 140, 220)])
     image = (colours[mask] + torch.randint(-20, 20, (BATCH, size, size, 3))).byte()
     mask[:, 0] = IGNORED
-    context = ContextOptions()
-    places = len(diamond(context.graph.reach))
+    places = len(diamond(reach))
     present = torch.arange(places).expand(BATCH, -1) % 5 != 4
-    neighbours = torch.randn(BATCH, places, context.feature_width)
+    neighbours = torch.randn(BATCH, places, FEATURE_WIDTH)
     return {
         "image": image,
         "wide": image.flip(2),

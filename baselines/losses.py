@@ -1,8 +1,11 @@
-"""The loss that every model is trained with."""
+"""Losses on logits and masks."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+Loss = Callable[[Tensor, Tensor], Tensor]
 IGNORED = 255
 """The value of a mask's pixels that count for nothing."""
 

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar
 
 import cloudpickle
 from torch import Tensor, nn
 
+from baselines.context.method import ContextMethod
 from baselines.scale import Scale
 from baselines.user_code import Plugin, running_plugin
 from gncaf import Bottleneck
@@ -22,8 +23,6 @@ from gncaf.pixels import UNIT, Normalisation
 from gncaf.weights import HubWeights, State
 
 Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
-Variant = Literal["gncaf", "gncaf-self", "gncaf-shuffled"]
-"""GNCAF, and two controls with the same parameters: no neighbours, and another patch's."""
 
 
 class RegistryError(Exception):
@@ -32,7 +31,7 @@ class RegistryError(Exception):
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A pretrained start: where its weights are, and how they go into the built network."""
+    """Pretrained weights: where they are, and how they go into the built network."""
 
     weights: HubWeights
     apply: Callable[[Any, State], None]
@@ -83,34 +82,33 @@ class Architecture:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """An architecture, alone or with GNCAF: one row of a table."""
+    """An architecture, alone or with a context method: one row of a table."""
 
     architecture: Architecture
-    variant: Variant | None = None
+    context: ContextMethod[Any] | None = None
 
     @property
     def name(self) -> str:
-        return self.architecture.name + (f"+{self.variant}" if self.variant else "")
+        return self.architecture.name + (f"+{self.context.name}" if self.context else "")
 
     @property
     def title(self) -> str:
-        return self.architecture.title + (
-            f"+{self.variant.replace('gncaf', 'GNCAF')}" if self.variant else ""
-        )
+        return self.architecture.title + (f"+{self.context.title}" if self.context else "")
 
     @property
     def is_control(self) -> bool:
-        return self.variant not in (None, "gncaf")
+        return bool(self.context and self.context.control_for)
 
     @property
     def uses_encoder(self) -> bool:
-        return bool(self.variant) or self.architecture.accepts("encoder")
+        return bool(self.context) or self.architecture.accepts("encoder")
 
     def with_plugin(self, plugin: Plugin) -> "ModelSpec":
         return replace(self, architecture=replace(self.architecture, plugin=plugin))
 
 
-_MODELS: dict[str, ModelSpec] = {}
+_ARCHITECTURES: dict[str, Architecture] = {}
+_CONTEXTS: dict[str, ContextMethod[Any]] = {}
 
 
 def register(
@@ -129,8 +127,12 @@ def register(
 ) -> Callable[[Factory], Factory]:
     """Register `factory(num_classes[, scale][, encoder])`, whose network maps images to logits.
 
-    Naming the `bottleneck` also registers `name+gncaf` and its controls. docs/models.md explains
-    the other declarations.
+    Naming the `bottleneck` also gives it every context method, as `name+method`. docs/models.md
+    explains the other declarations.
+
+    Example:
+        >>> @register("my-net", bottleneck="encoder")
+        ... def my_net(num_classes: int) -> nn.Module: ...
     """
 
     def add(factory: Factory) -> Factory:
@@ -140,12 +142,12 @@ def register(
                 "Any text can be its title=."
             )
         plugin = running_plugin.get() or _calling_script(factory)
-        earlier = _MODELS[name].architecture.plugin if name in _MODELS else None
+        earlier = _ARCHITECTURES[name].plugin if name in _ARCHITECTURES else None
         if earlier and plugin and not (earlier.module or plugin.module):  # A cell, run again.
             unregister(earlier)
-        if name in _MODELS:
+        if name in _ARCHITECTURES:
             raise RegistryError(f"The name {name!r} is taken. Registered: {_choices()}.")
-        architecture = Architecture(
+        _ARCHITECTURES[name] = Architecture(
             name=name,
             title=title or name,
             factory=factory,
@@ -154,50 +156,62 @@ def register(
             wide_view=wide_view,
             auxiliary_loss=auxiliary_loss,
             pretrained=pretrained,
-            # Built-in models start from ImageNet at most. A plugin may load anything.
+            # Built-in models are pretrained on ImageNet at most. A plugin may load anything.
             pretrained_on_tcga=pretrained_on_tcga if plugin else bool(pretrained_on_tcga),
             deterministic=deterministic,
             requires=requires,
             version=version,
             plugin=plugin,
         )
-        for variant in (None, *get_args(Variant)) if bottleneck else (None,):
-            model = ModelSpec(architecture, variant)
-            _MODELS[model.name] = model
         return factory
 
     return add
 
 
+def add_context(method: ContextMethod[Any]) -> None:
+    if _CONTEXTS.setdefault(method.name, method) is not method:
+        raise RegistryError(f"The name {method.name!r} is taken by another context method.")
+
+
 def unregister(plugin: Plugin) -> None:
-    for name in [name for name, model in _MODELS.items() if model.architecture.plugin is plugin]:
-        del _MODELS[name]
+    for name in [name for name, each in _ARCHITECTURES.items() if each.plugin is plugin]:
+        del _ARCHITECTURES[name]
+
+
+def context_methods() -> list[ContextMethod[Any]]:
+    return list(_CONTEXTS.values())
+
+
+def forms_of(architecture: Architecture) -> list[ModelSpec]:
+    """The architecture alone, and with each context method if it names a bottleneck."""
+    methods = context_methods() if architecture.bottleneck else []
+    return [ModelSpec(architecture, method) for method in (None, *methods)]
 
 
 def models() -> list[ModelSpec]:
     """Every model whose library is installed."""
-    return [model for model in _MODELS.values() if model.architecture.is_installed]
+    return [m for each in _ARCHITECTURES.values() if each.is_installed for m in forms_of(each)]
 
 
 def find_model(name: str) -> ModelSpec:
-    name = name.strip().lower()
-    if name not in _MODELS:
-        host = _MODELS.get(name.partition("+")[0])
-        if host and not host.architecture.bottleneck:
-            raise RegistryError(f"{host.name} names no bottleneck, so there is no {name}.")
-        variants = ", ".join(f"+{variant}" for variant in get_args(Variant))
+    backbone, plus, method = (name := name.strip().lower()).partition("+")
+    architecture = _ARCHITECTURES.get(backbone)
+    if not architecture or (plus and method not in _CONTEXTS):
+        methods = ", ".join(f"+{each}" for each in _CONTEXTS)
         raise RegistryError(
             f"No model is called {name!r}. Choose from: {_choices()}; "
-            f"with a bottleneck, also {variants}."
+            f"with a bottleneck, also {methods}."
         )
-    if not (architecture := _MODELS[name].architecture).is_installed:
+    if method and not architecture.bottleneck:
+        raise RegistryError(f"{backbone} names no bottleneck, so there is no {name}.")
+    if not architecture.is_installed:
         extra = ": pip install '.[mmseg]'" if architecture.requires == "mmseg" else ""
         raise RegistryError(f"{name} needs {architecture.requires}. Install it{extra}.")
-    return _MODELS[name]
+    return ModelSpec(architecture, _CONTEXTS.get(method))
 
 
 def _choices() -> str:
-    return ", ".join(name for name, model in _MODELS.items() if not model.variant)
+    return ", ".join(_ARCHITECTURES)
 
 
 def _calling_script(factory: Callable[..., object]) -> Plugin | None:
@@ -219,6 +233,6 @@ def _from_script(fields: bytes, plugin: Plugin) -> Architecture:
 def _from_registry(name: str, plugin: Plugin | None) -> Architecture:
     from baselines.plugins import load
 
-    if plugin and not (name in _MODELS and _MODELS[name].architecture.plugin is plugin):
+    if plugin and not (name in _ARCHITECTURES and _ARCHITECTURES[name].plugin is plugin):
         load(plugin)
-    return _MODELS[name].architecture
+    return _ARCHITECTURES[name]

@@ -1,7 +1,6 @@
 """Any registered model behind one interface: a batch of stored patches in, logits or a loss out."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,26 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from baselines.losses import cross_entropy
+from baselines.losses import Loss, cross_entropy
+from baselines.options import Options
 from baselines.registry import ModelSpec
 from baselines.scale import Scale
-from gncaf import GNCAF, GraphOptions
 from gncaf.encoders import ENCODERS, PatchEncoder
-from gncaf.fusion import Fusion
 from gncaf.pixels import Normalise
 from gncaf.weights import load_weights
 
+FEATURE_WIDTH = 1024
 Batch = Mapping[str, Tensor]
 """`image` and `wide` as (batch, side, side, 3) bytes; `mask`; `neighbours` and `present`."""
-
-
-@dataclass(frozen=True)
-class ContextOptions:
-    feature_width: int = 1024
-    graph: GraphOptions = field(default_factory=GraphOptions)
-    fusion: Fusion = "attention"
-    fine_tune: bool = False
-    """`neighbours` holds images, which the encoder learns to read, in place of stored features."""
 
 
 class NodeFeatures(nn.Module):
@@ -56,45 +46,42 @@ class NodeFeatures(nn.Module):
 
 
 class Segmenter(nn.Module):
+    """With `fine_tune`, `neighbours` holds images, which `encoder` learns to read."""
+
     def __init__(
         self,
-        model: ModelSpec,
+        spec: ModelSpec,
         num_classes: int,
         scale: Scale,
-        context: ContextOptions | None = None,
-        start: Path | None = None,
+        context: Options | None = None,
+        feature_width: int = FEATURE_WIDTH,
+        *,
+        pretrained_weights: Path | None = None,
         encoder: PatchEncoder | None = None,
+        fine_tune: bool = False,
     ) -> None:
         super().__init__()
-        architecture, context = model.architecture, context or ContextOptions()
+        architecture, method = spec.architecture, spec.context
         self.views = ("image", "wide") if architecture.wide_view else ("image",)
-        self.inputs = (*self.views, "neighbours", "present") if model.variant else self.views
+        self.inputs = (*self.views, "neighbours", "present") if method else self.views
         self.auxiliary_loss = architecture.auxiliary_loss
         self.normalise = Normalise(architecture.normalisation)
         self.network = architecture.build(num_classes, scale, encoder)
-        if start and architecture.pretrained:
-            load_weights(start, partial(architecture.pretrained.apply, self.network))
+        if pretrained_weights and architecture.pretrained:
+            load_weights(pretrained_weights, partial(architecture.pretrained.apply, self.network))
         self.features = None
-        if model.variant and architecture.bottleneck:
+        if method and (bottleneck := architecture.bottleneck):
             example = tuple(torch.zeros(1, 3, scale.size, scale.size) for _ in self.views)
-            self.features = NodeFeatures(
-                context.feature_width, encoder if context.fine_tune else None
-            )
-            self.network = GNCAF(
-                self.network,
-                architecture.bottleneck,
-                example,
-                context.feature_width,
-                context.graph,
-                context.fusion,
-            )
+            options = context or method.options()
+            self.features = NodeFeatures(feature_width, encoder if fine_tune else None)
+            self.network = method.join(self.network, bottleneck, example, feature_width, options)
 
     def forward(self, batch: Batch) -> Tensor:
         return self._run(batch)[0]
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch, criterion: Loss = cross_entropy) -> Tensor:
         logits, extras = self._run(batch)
-        loss = cross_entropy(logits, batch["mask"])
+        loss = criterion(logits, batch["mask"])
         if self.auxiliary_loss and self.training:
             loss = loss + self.auxiliary_loss(extras, batch["mask"])
         return loss

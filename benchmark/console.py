@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
@@ -11,6 +12,11 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 LOG_EVERY_SECONDS = 30
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+class ProgressCallback(Protocol):
+    def __call__(self, done: float, detail: str = "", /) -> None:
+        """Take the share of the work that is done, and any words to show beside it."""
 
 
 def say(message: str, style: str | None = None) -> None:
@@ -25,13 +31,18 @@ class Meter:
         self._tasks: dict[str, TaskID] = {}
         self._logged = time.monotonic()
 
-    def show(self, label: str, done: float, total: float) -> None:
+    def show(self, label: str, done: float, total: float, detail: str = "") -> None:
         if label not in self._tasks:
-            self._tasks[label] = self._bars.add_task(label, total=total, completed=int(done))
-        self._bars.update(self._tasks[label], completed=done, total=total)
+            self._tasks[label] = self._bars.add_task(
+                label, total=total, completed=int(done), detail=""
+            )
+        self._bars.update(self._tasks[label], completed=done, total=total, detail=detail)
         if not console.is_terminal and time.monotonic() - self._logged > LOG_EVERY_SECONDS:
             self._logged = time.monotonic()
             say("; ".join(self._lines()))
+
+    def callback(self, label: str) -> ProgressCallback:
+        return lambda done, detail="": self.show(label, done, 1, detail)
 
     def hide(self, label: str) -> None:
         if label in self._tasks:
@@ -41,14 +52,17 @@ class Meter:
         for task in self._bars.tasks:
             left = task.time_remaining
             eta = "" if left is None else f", {timedelta(seconds=round(left))} left"
-            yield f"{task.description}: {task.percentage:.0f}%{eta}"
+            detail = f" ({task.fields['detail']})" if task.fields["detail"] else ""
+            yield f"{task.description}: {task.percentage:.0f}%{eta}{detail}"
 
 
 @contextmanager
 def meter() -> Iterator[Meter]:
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+    label, detail = (
+        TextColumn(f"{{task.{n}}}", markup=False) for n in ("description", "fields[detail]")
+    )
     with Progress(
-        *columns,
+        *(label, BarColumn(), TimeRemainingColumn(), detail),
         console=console,
         transient=True,
         redirect_stdout=False,
@@ -56,3 +70,8 @@ def meter() -> Iterator[Meter]:
         disable=not console.is_terminal,
     ) as bars:
         yield Meter(bars)
+
+
+def share_of(progress: ProgressCallback, start: float, end: float) -> ProgressCallback:
+    """The callback of a stage that takes the work from `start` to `end`."""
+    return lambda done, detail="": progress(start + (end - start) * done, detail)

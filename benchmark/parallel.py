@@ -16,14 +16,13 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import cloudpickle
 
-from benchmark.console import meter
+from benchmark.console import ProgressCallback, meter
 from benchmark.errors import UserError, is_users_mistake
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 StartMethod = Literal["spawn", "fork", "forkserver"]
-Work = Callable[[Any, Callable[..., None]], object]
-"""Takes an item, and a function that reports the fields of a `Progress`."""
+Work = Callable[[Any, ProgressCallback], object]
 
 WORTH_A_POOL_SECONDS = 3
 REPORT_EVERY_SECONDS = 0.5

@@ -9,7 +9,9 @@ from benchmark.cli import options as flags
 
 
 def test_model(
-    name: Annotated[str, Argument(help="A registered model. Its +gncaf form is tested too.")],
+    name: Annotated[
+        str, Argument(help="A registered model. Its forms with context are tested too.")
+    ],
     plugins: flags.Plugins = None,
     scale: Annotated[flags.ScaleChoice | None, Option(show_default="both")] = None,
     as_json: flags.Json = False,
@@ -17,19 +19,20 @@ def test_model(
     """Check that a model can be trained and scored here, and explain why if it cannot."""
     from baselines.contract import ContractError, check_contract
     from baselines.plugins import load_plugins
-    from baselines.registry import find_model
+    from baselines.registry import find_model, forms_of
     from baselines.scale import Scale
     from benchmark.console import say
-    from benchmark.settings import SCALES
+    from benchmark.training.settings import NetworkOptions
 
     checks: list[dict[str, Any]] = []
     with flags.keeping_stdout_clean():
         load_plugins(plugins or [])
         models = [find_model(name)]
-        if models[0].architecture.bottleneck and not models[0].variant:
-            models.append(find_model(f"{name}+gncaf"))
-        for model, (label, settings) in product(models, reversed(SCALES.items())):
+        if not models[0].context:
+            models = [each for each in forms_of(models[0].architecture) if not each.is_control]
+        for model, label in product(models, ("demo", "paper")):
             if scale in (None, label):
+                settings = NetworkOptions.at(label)
                 check: dict[str, Any] = {"model": model.name, "scale": label, "failure": None}
                 try:
                     passed = check_contract(

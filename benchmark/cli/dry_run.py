@@ -21,10 +21,10 @@ DISK = (
 def show_plans(
     plans: Sequence[Plan], devices: Sequence[Device], timed: bool, as_json: bool
 ) -> None:
-    choices, files = plans[0].choices, plans[0].sources.files.values()
+    options, files = plans[0].options, plans[0].sources.files.values()
     runs, pending = {str(run): run for plan in plans for run in plan.runs}, unfinished(plans)
     left = set(map(str, pending))
-    preparation = Preparation.for_runs(pending, choices.subset, plans[0].workspace)
+    preparation = Preparation.for_runs(pending, options.subset, plans[0].workspace)
     weights, checkpoints = runs_bytes(pending, len(devices))
     disk = {
         "required_bytes": preparation.required_bytes,
@@ -36,27 +36,27 @@ def show_plans(
         for name in runs:
             print(f"{'to do' if name in left else 'finished':8}  {name}")
         for file in files:
-            state = "at hand" if file.is_cached else "not here yet"
+            state = "cached" if file.is_cached else "not here yet"
             print(f"Weights of {file.name}: {file.local or file.hub.repository} ({state})")
         print(f"Runs to do: {len(left)} of {len(runs)}.")
         print(DISK.format(*map(decimal, disk.values())), flush=True)
 
-    time = hours(preparation, pending, choices.subset, devices) if timed else None
+    time = hours(preparation, pending, options.subset, devices) if timed else None
     if as_json:
-        synthetic = any(run.cohort.synthetic for run in runs.values())
+        synthetic = any(run.config.cohort.synthetic for run in runs.values())
         listed = [
             {
-                "dataset": run.cohort.card.name,
-                "model": run.blueprint.model_name,
-                "seed": run.seed,
+                "dataset": run.config.cohort.card.name,
+                "model": run.config.model.spec.name,
+                "seed": run.config.seed,
                 "finished": name not in left,
-                "settings": run.blueprint.recipe,
+                "settings": run.config.settings.values(),
             }
             for name, run in runs.items()
         ]
         print_json(
             {
-                "notice": demo_notice(synthetic, choices.scale),
+                "notice": demo_notice(synthetic, options.scale),
                 "runs": listed,
                 "weights": [{"name": file.name, "at_hand": file.is_cached} for file in files],
                 "disk": disk,

@@ -46,22 +46,17 @@ def _cell(value: object) -> str:
 
 def _models(plugins: list[Path]) -> Listing:
     from baselines.plugins import load_plugins
-    from baselines.registry import find_model, models
+    from baselines.registry import ModelSpec, find_model, models
     from baselines.segmenter import parameter_count
 
     load_plugins(plugins)
     count = cache(lambda name: parameter_count(find_model(name)))
-    return [
-        # A control has the parameters of the model that it is a control for.
-        {
-            "name": model.name,
-            "title": model.title,
-            "parameters": count(
-                f"{model.architecture.name}+gncaf" if model.is_control else model.name
-            ),
-        }
-        for model in models()
-    ]
+
+    def parameters(model: ModelSpec) -> int:
+        method = model.context and model.context.control_for  # Whose network it shares.
+        return count(f"{model.architecture.name}+{method}" if method else model.name)
+
+    return [{"name": m.name, "title": m.title, "parameters": parameters(m)} for m in models()]
 
 
 def _datasets() -> Listing:

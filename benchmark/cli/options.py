@@ -46,7 +46,8 @@ Changes = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
 ]
 EncoderName = Annotated[
-    str | None, Option("--encoder", metavar="NAME", help="GNCAF's patch encoder.")
+    str | None,
+    Option("--encoder", metavar="NAME", help="The patch encoder of models with context."),
 ]
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", help="A Python file that registers models. Repeatable.")

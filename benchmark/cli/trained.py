@@ -85,7 +85,7 @@ def evaluate(
     """Score trained runs on another cohort with the same classes."""
     from benchmark.cli import output
     from benchmark.datasets.card import find_card
-    from benchmark.inference.trained import load_record
+    from benchmark.inference.run_folder import load_record
     from benchmark.prediction import evaluation
     from benchmark.workspace import Workspace
 

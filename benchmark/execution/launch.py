@@ -1,4 +1,4 @@
-"""Carrying out plans: prepare what they need, do the runs that are left, and gather the tables."""
+"""Running plans: prepare what they need, do the runs that are left, and gather the tables."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
@@ -9,8 +9,7 @@ from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.loading import find_cards, load_valid_cohorts
 from benchmark.execution.estimate import check_pretrained_weights, runs_bytes
 from benchmark.execution.prepare import Preparation
-from benchmark.execution.run import Run
-from benchmark.experiment.identity import with_revision
+from benchmark.experiment.config import Run
 from benchmark.experiment.plan import Plan, RunOptions, plans_for
 from benchmark.reporting.results_table import (
     Column,
@@ -22,6 +21,7 @@ from benchmark.reporting.results_table import (
 from benchmark.scoring.results import FAILURE_FILE, HeldOut, demo_notice
 from benchmark.training.device import Device
 from benchmark.training.model_config import views_of
+from benchmark.training.settings import EncoderOptions
 from benchmark.training.sources import IMPORTED
 from benchmark.workspace import Workspace
 
@@ -38,16 +38,16 @@ def unfinished(plans: Sequence[Plan]) -> list[Run]:
     """A run that several tables need is listed once."""
     # By name and not by key, since keys need the weights, which a dry run does not fetch.
     runs = {str(run): run for plan in plans for run in plan.runs}
-    return [run for run in runs.values() if not run.is_finished(plans[0].choices.subset)]
+    return [run for run in runs.values() if not run.is_finished(plans[0].options.subset)]
 
 
 def launch(
     plans: Sequence[Plan], executor: Executor, on_row: Callable[[ResultsTable, ResultsRow], None]
 ) -> list[ResultsTable]:
     """A run that fails is reported and recorded, and the others go on."""
-    subset, workspace = plans[0].choices.subset, plans[0].workspace
-    outcomes = [outline(plan) for plan in plans]
-    pending = list({run.key: run for run in unfinished(plans)}.values())
+    subset, workspace = plans[0].options.subset, plans[0].workspace
+    tables = [empty_table(plan) for plan in plans]
+    pending = list({run.config.key: run for run in unfinished(plans)}.values())
     preparation = Preparation.for_runs(pending, subset, workspace)
     if pending:
         check_pretrained_weights(pending)
@@ -55,10 +55,10 @@ def launch(
     for run in pending:
         (run.folder / FAILURE_FILE).unlink(missing_ok=True)
     for plan in plans:  # Stored first, so that `status` and `report` can follow the work.
-        outline(plan.widened()).store(workspace)
+        empty_table(plan.widened()).store(workspace)
 
     left = {run.folder for run in pending}
-    waiting = [(outcome, row) for outcome in outcomes for row in outcome.rows if row.runs]
+    waiting = [(table, row) for table in tables for row in table.rows if row.runs]
 
     def gather_finished_rows() -> None:
         for pair in [pair for pair in waiting if left.isdisjoint(r.folder for r in pair[1].runs)]:
@@ -73,39 +73,39 @@ def launch(
             say(f"Failed: {run}. {read_failure(run.folder)} ({run.folder / FAILURE_FILE})", "red")
         left.remove(run.folder)
         gather_finished_rows()
-    return outcomes
+    return tables
 
 
 def prepare_only(
-    choices: RunOptions,
+    options: RunOptions,
     data: Sequence[str],
     splits: Sequence[str],
     workspace: Workspace,
     devices: Sequence[Device],
 ) -> list[Cohort]:
-    """Store what Table 1's models read, with features only if `choices` names an encoder."""
-    [plan] = plans_for("table1", choices, workspace)
-    settings = plan.rows[0].settings
-    if settings.encoder != IMPORTED and "encoder" in choices.settings:
-        plan.sources.encoder(settings)
+    """Store what Table 1's models read, with features only if `options` names an encoder."""
+    [plan] = plans_for("table1", options, workspace)
+    network, recipe, *_ = plan.rows[0].settings
+    encoding = EncoderOptions.at(options.scale, options.settings)
+    if "encoder" in options.settings and encoding.encoder != IMPORTED:
+        plan.sources.encoder(encoding)
         plan.sources.require_all()
     cohorts = load_valid_cohorts(find_cards(data), splits, workspace)
-    views = [view for row in plan.rows for view in views_of(row.model, row.settings).values()]
+    views = {view for row in plan.rows for view in views_of(row.spec, network).values()}
     preparation = Preparation(workspace)
     for cohort in cohorts:
-        preparation.add_patches(cohort, "test", [None, *sorted(set(views))])
-        if "encoder" in choices.settings:
-            preparation.add_features(
-                cohort, "test", with_revision(plan.sources.features(settings, cohort), workspace)
-            )
+        preparation.add_patches(cohort, "test", [None, *sorted(views)])
+        if "encoder" in options.settings:
+            source = plan.sources.features(encoding, recipe.fast, cohort)
+            preparation.add_features(cohort, "test", plan.prober.with_revision(source))
     preparation.fit_on_disk()
     preparation.run(devices)
     return cohorts
 
 
-def outline(plan: Plan) -> ResultsTable:
+def empty_table(plan: Plan) -> ResultsTable:
     """The plan's table, with no results in it yet."""
-    cards, choices = [cohort.card for cohort in plan.cohorts], plan.choices
+    cards, options = [cohort.card for cohort in plan.cohorts], plan.options
     synthetic = any(cohort.synthetic for cohort in plan.cohorts)
     covered = {name for card in cards for name in (card.name, card.stands_for)}
     columns = [Column(name=c.name, title=c.title, stands_for=c.stands_for) for c in cards] + [
@@ -121,11 +121,12 @@ def outline(plan: Plan) -> ResultsTable:
         ResultsRow(
             id=row.id,
             label=row.label,
-            model=row.model.name,
+            model=row.spec.name,
             backbone=plan.backbone_of(row),
             is_unchanged=row.is_unchanged,
             runs=[
-                RunEntry(dataset=r.cohort.card.name, seed=r.seed, folder=r.folder) for r in row.runs
+                RunEntry(dataset=r.config.cohort.card.name, seed=r.config.seed, folder=r.folder)
+                for r in row.runs
             ],
         )
         for row in plan.rows
@@ -133,14 +134,14 @@ def outline(plan: Plan) -> ResultsTable:
     return ResultsTable(
         suite=plan.suite.name,
         title=plan.suite.title,
-        notice=demo_notice(synthetic, choices.scale),
+        notice=demo_notice(synthetic, options.scale),
         synthetic=synthetic,
-        scale=choices.scale,
-        subset=choices.subset,
+        scale=options.scale,
+        subset=options.subset,
         seeds=plan.seeds,
         metrics=list(plan.suite.metrics),
         across=plan.suite.across,
-        authors_labels=list(choices.authors_labels),
+        authors_labels=list(options.authors_labels),
         columns=columns,
         rows=rows,
     )

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmark.console import say
-from benchmark.execution.jobs import Job, run_jobs
 from benchmark.execution.prepare import Preparation
-from benchmark.execution.run import Run
+from benchmark.execution.run import execute
+from benchmark.experiment.config import Run
 from benchmark.parallel import Failure
 from benchmark.scoring.results import FAILURE_FILE, HeldOut
 from benchmark.storage import atomic_write_text
 from benchmark.text import counted
 from benchmark.training.device import Device
+from benchmark.training.jobs import Job, run_jobs
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Local:
         for wait in (False, True):
             if wait and runs:
                 say(f"Waiting for {counted(len(runs), 'run')} that another command is doing.")
-            jobs = [Job(str(run), partial(run.execute, subset, wait)) for run in runs]
+            jobs = [Job(str(run), partial(execute, run, subset, wait)) for run in runs]
             busy = []
             for index, outcome in run_jobs(counted(len(jobs), "run"), jobs, self.devices):
                 if isinstance(outcome, Failure):

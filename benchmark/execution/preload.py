@@ -9,6 +9,6 @@ with warnings.catch_warnings():
     import torch._dynamo  # noqa: F401 (every optimiser imports it)
     import torch_geometric.nn  # noqa: F401
 
-    import benchmark.execution.launch  # noqa: F401
+    import benchmark.execution.run  # noqa: F401
 
 gc.freeze()  # Collections would otherwise copy the shared pages into every job.

@@ -13,13 +13,13 @@ from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.splits import Subset
 from benchmark.datasets.store import ExtractionJob, Selection, View, feature_file, imported_features
 from benchmark.errors import UserError
-from benchmark.execution.jobs import Job, run_jobs
-from benchmark.execution.run import Run
+from benchmark.experiment.config import Run
 from benchmark.parallel import for_each
 from benchmark.scoring.results import HeldOut
 from benchmark.training.device import Device
 from benchmark.training.features import encode_slides
-from benchmark.training.model_config import views_of
+from benchmark.training.jobs import Job, run_jobs
+from benchmark.training.model_config import ModelConfig, views_of
 from benchmark.training.sources import FeatureSource
 from benchmark.workspace import Workspace
 
@@ -39,20 +39,19 @@ class Preparation:
     @classmethod
     def for_runs(cls, runs: Sequence[Run], subset: HeldOut, workspace: Workspace) -> "Preparation":
         preparation = cls(workspace)
-        for name, cohort in {run.cohort.card.name: run.cohort for run in runs}.items():
-            preparation.add_runs(
-                cohort, subset, [run for run in runs if run.cohort.card.name == name]
-            )
+        for cohort in {id(run.config.cohort): run.config.cohort for run in runs}.values():
+            models = [run.config.model for run in runs if run.config.cohort is cohort]
+            preparation.add_models(cohort, subset, models)
         return preparation
 
     def add_patches(
         self, cohort: Cohort, subset: HeldOut, views: Sequence[View | None], reach: int = 0
     ) -> None:
         def unfilled(slides: Subset, selection: Selection) -> list[tuple[ExtractionJob, int]]:
-            orders = (
+            jobs = (
                 ExtractionJob(slide, selection, views, reach) for slide in cohort.subset(slides)
             )
-            return [(order, size) for order in orders if (size := order.bytes_to_write())]
+            return [(job, size) for job in jobs if (size := job.bytes_to_write())]
 
         self.required += unfilled("train", "pool") + unfilled("validation", "annotated")
         self.optional += unfilled(subset, "tissue")
@@ -71,22 +70,19 @@ class Preparation:
             ]
         self.features += [(source, slides)] if slides else []
 
-    def add_runs(self, cohort: Cohort, subset: HeldOut, runs: Sequence[Run]) -> None:
-        plans = [run.blueprint for run in runs]
-        views = {view for plan in plans for view in views_of(plan.model, plan.settings).values()}
+    def add_models(self, cohort: Cohort, subset: HeldOut, models: Sequence[ModelConfig]) -> None:
+        views = {view for model in models for view in views_of(model.spec, model.network).values()}
         self.add_patches(cohort, subset, [None, *sorted(views)])
-        frozen = [plan.frozen_encoder for plan in plans if plan.frozen_encoder]
+        frozen = [model.frozen_encoder for model in models if model.frozen_encoder]
         for source in {(each.name, each.size, each.fast): each for each in frozen}.values():
             self.add_features(cohort, subset, source)
         for size, reach in {
-            (plan.encoder.size, plan.graph.reach)
-            for plan in plans
-            if plan.encoder and plan.model.variant and not plan.frozen_encoder
+            (m.encoder.size, m.reach) for m in models if m.encoder and m.fine_tunes
         }:
             self.add_patches(cohort, subset, [View(size)], reach)
 
     def shards(self, count: int) -> list["Preparation"]:
-        """At most `count` parts that can be carried out side by side."""
+        """At most `count` parts that can be run side by side."""
         shards = [
             Preparation(
                 self.workspace,
@@ -138,7 +134,7 @@ class Preparation:
         for_each(
             "Storing patches",
             ExtractionJob.fill,
-            [order for order, _ in self.required + self.optional],
+            [job for job, _ in self.required + self.optional],
         )
 
     def _encode(self, devices: Sequence[Device]) -> None:

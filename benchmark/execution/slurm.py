@@ -14,8 +14,8 @@ from benchmark.console import meter, say
 from benchmark.errors import UserError
 from benchmark.execution.local import Local, record_failure
 from benchmark.execution.prepare import Preparation
-from benchmark.execution.run import Run
 from benchmark.execution.site import JOB_FILE, Site, job_of, queued_jobs
+from benchmark.experiment.config import Run
 from benchmark.parallel import Failure
 from benchmark.scoring.results import FAILURE_FILE, HeldOut
 from benchmark.storage import atomic_write_text, lock
@@ -63,7 +63,7 @@ class Slurm:
     def _submit(self, preparation: Preparation, runs: Sequence[Run], subset: HeldOut) -> None:
         executor = submitit.SlurmExecutor(preparation.workspace.slurm_logs, MAX_TIMEOUTS)
         executor.update_parameters(**self.site.parameters())
-        task = "cuda" if self.site.gpus else "cpu", runs[0].scale == "demo"
+        task = "cuda" if self.site.gpus else "cpu", runs[0].config.scale == "demo"
 
         requeueable = Requeueable()  # type: ignore[no-untyped-call]
 
@@ -103,8 +103,8 @@ def _watch(runs: Sequence[Run], subset: HeldOut) -> Iterator[Run]:
                 continue
             for run in [run for run in waiting if job_of(run.folder) not in queued]:
                 if not (run.is_finished(subset) or (run.folder / FAILURE_FILE).exists()):
-                    gone_for[run.key] += pause
-                    if gone_for[run.key] <= max(GRACE_SECONDS, pause):
+                    gone_for[run.config.key] += pause
+                    if gone_for[run.config.key] <= max(GRACE_SECONDS, pause):
                         continue
                     record_failure(
                         run,

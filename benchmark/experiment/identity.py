@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -15,12 +16,12 @@ from pydantic import BaseModel
 
 from baselines.segmenter import Segmenter
 from baselines.user_code import LIBRARY_DIGEST, Plugin
-from benchmark.execution.jobs import Job, run_jobs
-from benchmark.inference.model import ProgressCallback
+from benchmark.console import ProgressCallback
 from benchmark.parallel import Failure
 from benchmark.scoring.results import DamagedError, Stored
 from benchmark.storage import key, lock
-from benchmark.training.device import Device, choose_devices
+from benchmark.training.device import Device, helper_cpus
+from benchmark.training.jobs import Job, run_jobs
 from benchmark.training.model_config import Identity, ModelConfig
 from benchmark.training.probe import Outputs, agree, initial_outputs, sampled, training_outputs
 from benchmark.training.sources import FeatureSource
@@ -28,9 +29,10 @@ from benchmark.workspace import Workspace
 
 
 class Probe(NamedTuple):
-    revision: str
-    weights: Outputs | None = None
+    revision: str = LIBRARY_DIGEST
+    """What cannot be probed is revised by every edit of the built-in code."""
     bytes: int = 0
+    initial_weights: Outputs | None = None
     plugin: Plugin | None = None
 
 
@@ -48,131 +50,119 @@ class Revisions(Stored):
     revisions: list[Revision]
 
 
-def identify(blueprints: Sequence[ModelConfig], workspace: Workspace) -> list[ModelConfig]:
-    """The blueprints with their `identity`, and with their encoders' `revision`."""
-    subjects: dict[str, ModelConfig | FeatureSource] = {}
-    for each in blueprints:
-        subjects[each.architecture_key] = each
-        if each.encoder and each.encoder.encoder:
-            subjects[each.encoder.architecture_key] = each.encoder
-    probes = probe_all(subjects, workspace)
-    identified = []
-    for each in blueprints:
-        probe, source = probes[each.architecture_key], each.encoder
-        if source and source.encoder:
-            source = replace(source, revision=probes[source.architecture_key].revision)
-        model = each.model
-        if plugin := probe.plugin or model.architecture.plugin:
-            model = model.with_plugin(replace(plugin, is_sealed=True))
-        identity = Identity(probe.revision, LIBRARY_DIGEST, probe.weights, probe.bytes)
-        identified.append(replace(each, model=model, encoder=source, identity=identity))
-    return identified
+class Prober:
+    """Built-in code is probed once. A plugin is built by each command, as it may load anything."""
 
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self._probes: dict[str, Probe] = {}
 
-def with_revision(source: FeatureSource, workspace: Workspace) -> FeatureSource:
-    if not source.encoder:
-        return source
-    [probe] = probe_all({source.architecture_key: source}, workspace).values()
-    return replace(source, revision=probe.revision)
+    def identify(self, models: Sequence[ModelConfig]) -> list[ModelConfig]:
+        """The models with their identities, their plugins' files and their encoders' revisions."""
+        self._probe([*(m.encoder for m in models if m.encoder and m.encoder.encoder), *models])
+        return list(map(self._identified, models))
 
+    def with_revision(self, source: FeatureSource) -> FeatureSource:
+        if not source.encoder:
+            return source
+        self._probe([source])
+        return replace(source, revision=self._probes[source.architecture_key].revision)
 
-def probe_all(
-    subjects: dict[str, ModelConfig | FeatureSource], workspace: Workspace
-) -> dict[str, Probe]:
-    """Built-in code is probed once. A plugin is built each time, since it may load anything."""
-    probes: dict[str, Probe] = {}
-    jobs: dict[str, Job] = {}
-    for name, each in subjects.items():
-        if isinstance(each, FeatureSource):
-            job = Job(each.name, partial(_probe_encoder, each, workspace))
-        else:
-            job = Job(each.model_name, partial(_probe_model, each, workspace))
-        is_built_in = isinstance(each, FeatureSource) or not each.model.architecture.plugin
-        if is_built_in and (known := _seen(workspace, name, LIBRARY_DIGEST)):
-            probes[name] = Probe(known.name, bytes=known.bytes)
-        else:
-            jobs[name] = job
-    devices = choose_devices("cpu", small_models=True)[:4]
-    for index, probe in run_jobs("Probing models", list(jobs.values()), devices):
-        # What cannot be built fails as a run, and leaves the others standing.
-        probes[list(jobs)[index]] = Probe(LIBRARY_DIGEST) if isinstance(probe, Failure) else probe
-    return probes
+    def _identified(self, model: ModelConfig) -> ModelConfig:
+        probe, spec = self._probes[model.architecture_key], model.spec
+        if plugin := probe.plugin or spec.architecture.plugin:
+            spec = spec.with_plugin(replace(plugin, is_sealed=True))
+        identity = Identity(probe.revision, LIBRARY_DIGEST, probe.initial_weights, probe.bytes)
+        encoder = model.encoder and self.with_revision(model.encoder)
+        return replace(model, spec=spec, encoder=encoder, identity=identity)
+
+    def _probe(self, subjects: Sequence[ModelConfig | FeatureSource]) -> None:
+        jobs: dict[str, Job] = {}
+        for each in subjects:
+            if (name := each.architecture_key) in self._probes:
+                continue
+            if known := _seen(self.workspace.revisions(name), LIBRARY_DIGEST):
+                self._probes[name] = Probe(known.name, known.bytes)
+            elif isinstance(each, FeatureSource):
+                jobs[name] = Job(each.name, partial(_probe_encoder, each, self.workspace))
+            else:
+                jobs[name] = Job(each.spec.name, partial(_probe_model, each, self.workspace))
+        for index, probe in run_jobs("Probing models", list(jobs.values()), helper_cpus()):
+            # What cannot be built fails as a run, and leaves the others standing.
+            self._probes[list(jobs)[index]] = Probe() if isinstance(probe, Failure) else probe
 
 
 def _probe_model(
-    blueprint: ModelConfig, workspace: Workspace, device: Device, _report: ProgressCallback
+    config: ModelConfig, workspace: Workspace, device: Device, _progress: ProgressCallback
 ) -> Probe:
     torch.set_num_threads(device.threads)
-    probed, plugin = blueprint.for_probing(), blueprint.model.architecture.plugin
-    probe = Probe(LIBRARY_DIGEST, plugin=plugin)
+    probed, plugin = config.for_probing(), config.spec.architecture.plugin
+    probe, code = Probe(plugin=plugin), LIBRARY_DIGEST
 
     def build() -> Segmenter:
         device.seed(0)
         return device.place(probed.build(pretrained=False))
 
-    def name() -> str:
-        return (
-            key(blueprint.architecture_key, plugin.digest) if plugin else blueprint.architecture_key
-        )
+    def file() -> Path:
+        name = config.architecture_key
+        return workspace.revisions(key(name, plugin.digest) if plugin else name)
 
     with suppress(Exception):  # Its run will show the error.
         weights = initial_outputs(model := build())
-        size = sum(each.nbytes for each in model.state_dict().values())
-        probe, code = probe._replace(bytes=size), LIBRARY_DIGEST
+        probe = probe._replace(bytes=sum(each.nbytes for each in model.state_dict().values()))
         if plugin:
-            code = key(code, weights)
-            if known := _seen(workspace, name(), code):
-                return probe._replace(revision=known.name, weights=weights)
+            if known := _seen(file(), code := key(code, weights)):
+                return probe._replace(revision=known.name, initial_weights=weights)
             if not agree(weights, initial_outputs(model := build())):
-                return probe  # No seed reaches its random numbers, so only its files identify it.
-            probe = probe._replace(weights=weights)
-        with probed.model.architecture.running():
+                return probe  # No seed reaches its random numbers.
+            probe = probe._replace(initial_weights=weights)
+        with probed.spec.architecture.running():
             outputs = weights | training_outputs(model, probed.example_batch(2))
-        return probe._replace(revision=_revision(workspace, name(), code, outputs, size))
+        return probe._replace(revision=_revision(file(), code, outputs, probe.bytes))
     return probe
 
 
 @torch.no_grad()
 def _probe_encoder(
-    source: FeatureSource, workspace: Workspace, device: Device, _report: ProgressCallback
+    source: FeatureSource, workspace: Workspace, device: Device, _progress: ProgressCallback
 ) -> Probe:
     torch.set_num_threads(device.threads)
-    device.seed(0)
     encoder = source.build(pretrained=False)
-    # Random starts are no part of an encoder, and often leave its residual branches silent.
+    device.seed(0)
+    # Initial weights are no part of an encoder, and often leave its residual branches silent.
     for parameter in encoder.parameters():
-        fan_in = parameter[0].numel() if parameter.ndim else 1
-        parameter.uniform_(0.5, 1) if fan_in == 1 else parameter.normal_(std=fan_in**-0.5)
+        if parameter.ndim > 1:
+            parameter.normal_(std=parameter[0].numel() ** -0.5)
+        else:
+            parameter.uniform_(0.5, 1)
     pixels = torch.randint(256, (1, source.size, source.size, 3), dtype=torch.uint8)
     outputs = {"features": sampled(encoder(pixels))}
-    return Probe(_revision(workspace, source.architecture_key, LIBRARY_DIGEST, outputs, 0))
+    return Probe(_revision(workspace.revisions(source.architecture_key), LIBRARY_DIGEST, outputs))
 
 
-def _seen(workspace: Workspace, name: str, code: str) -> Revision | None:
-    return next((each for each in _load(workspace, name).revisions if code in each.seen), None)
-
-
-def _load(workspace: Workspace, name: str) -> Revisions:
+def _load(file: Path) -> Revisions:
     with suppress(FileNotFoundError, DamagedError):
-        return Revisions.load(workspace.revisions(name))
+        return Revisions.load(file)
     return Revisions(revisions=[])
 
 
-def _revision(workspace: Workspace, name: str, code: str, outputs: Outputs, size: int) -> str:
+def _seen(file: Path, code: str) -> Revision | None:
+    return next((each for each in _load(file).revisions if code in each.seen), None)
+
+
+def _revision(file: Path, code: str, outputs: Outputs, size: int = 0) -> str:
     """The revision that has given these outputs before, or a new one."""
     if not all(torch.tensor(values).isfinite().all() for values in outputs.values()):
         return LIBRARY_DIGEST
-    with lock(file := workspace.revisions(name)):
-        known = _load(workspace, name)
+    with lock(file):
+        known = _load(file)
         found = next((each for each in known.revisions if agree(outputs, each.outputs)), None)
         if not found:
             # Rounded, so that other machines and work directories arrive at the same name.
-            rounded = key({k: f"{torch.tensor(v).norm():.2e}" for k, v in outputs.items()})
-            is_taken = any(each.name == rounded for each in known.revisions)
-            found = Revision(
-                name=key(outputs) if is_taken else rounded, outputs=outputs, bytes=size
-            )
-            known.revisions.append(found)
+            name = key({kind: f"{torch.tensor(v).norm():.2e}" for kind, v in outputs.items()})
+            if any(each.name == name for each in known.revisions):
+                name = key(outputs)
+            known.revisions.append(found := Revision(name=name, outputs=outputs, bytes=size))
         if code not in found.seen:
             found.seen.append(code)
             known.save(file)

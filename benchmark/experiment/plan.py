@@ -1,4 +1,4 @@
-"""From a suite and the user's flags to the runs that fill its tables."""
+"""From a suite and the user's options to the runs that fill its tables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,24 +12,20 @@ from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.loading import demo_cards, find_cards, load_valid_cohorts
 from benchmark.errors import UserError
-from benchmark.execution.run import Run
-from benchmark.experiment.identity import identify
+from benchmark.experiment.config import Run, RunConfig
+from benchmark.experiment.identity import Prober
 from benchmark.experiment.suite import Row, Suite, find_suite
 from benchmark.reporting.results_table import check_declared
 from benchmark.scoring.results import HeldOut, demo_notice
-from benchmark.settings import (
-    DEFAULT_SEEDS,
-    ENCODER_SETTINGS,
-    GNCAF_SETTINGS,
-    SCALES,
-    ScaleName,
-    Settings,
-)
-from benchmark.text import some
+from benchmark.settings import ScaleName
+from benchmark.text import as_typed, some
 from benchmark.training.model_config import ModelConfig
+from benchmark.training.settings import Settings, check_settings, encoder_name
 from benchmark.training.sources import IMPORTED, Sources, WeightsFile
 from benchmark.workspace import Workspace
 from gncaf.encoders import ENCODERS
+
+DEFAULT_SEEDS = {"paper": (0, 1, 2), "demo": (0,)}
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,7 @@ class RunOptions:
     seeds: Sequence[int] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     weights: Mapping[str, Path] = field(default_factory=dict)
-    plugins: tuple[Path, ...] = ()
+    plugins: Sequence[Path] = ()
     subset: HeldOut = "test"
     authors_labels: Sequence[str] = ()
 
@@ -51,47 +47,44 @@ class RunOptions:
 class PlannedRow:
     id: str
     template: str
-    model: ModelSpec
+    """Its label, in which `{encoder}` stands for the encoder that runs."""
+    spec: ModelSpec
     settings: Settings
-    own_settings: Settings
+    suite_settings: Settings
     """As they would be without the user's changes."""
     chooses_encoder: bool
     runs: list[Run] = field(default_factory=list)
 
     @property
     def label(self) -> str:
-        ran = dict.fromkeys(
-            run.blueprint.encoder.label for run in self.runs if run.blueprint.encoder
-        )
-        return self.template.replace("{encoder}", " / ".join(ran) or self.settings.encoder)
+        encoders = (run.config.model.encoder for run in self.runs)
+        ran = " / ".join(dict.fromkeys(each.label for each in encoders if each))
+        return self.template.replace("{encoder}", ran or self.settings.values().get("encoder", ""))
 
     @property
     def is_unchanged(self) -> bool:
-        """Whether its models read the very settings that the suite gives them."""
-        if any(run.cohort.card.features for run in self.runs):
-            return False  # They bring a grid of their own.
-        plans = [run.blueprint for run in self.runs]
+        """Whether it runs with the suite's settings, the published weights and the usual grid."""
         return all(
-            each.recipe == replace(each, settings=self.own_settings).recipe
-            and not any(file.is_users for file in each.weights)
-            for each in plans
+            config.settings == self.suite_settings
+            and not config.cohort.card.features
+            and not any(file.is_users for file in config.model.weights)
+            for config in (run.config for run in self.runs)
         )
 
     def settings_for(self, card: Card | None) -> Settings:
-        """A card's imported features serve GNCAF unless an encoder was chosen."""
-        if card and card.features and self.model.variant and not self.chooses_encoder:
-            return self.settings.changed({"encoder": IMPORTED, "encoder_size": None}, card.file)
+        """A card's imported features serve a context method, unless an encoder was chosen."""
+        if card and card.features and self.spec.context and not self.chooses_encoder:
+            return self.settings.with_encoder(IMPORTED, None)
         return self.settings
 
 
 class Plan:
     """One table. Names and settings are checked on construction, before any slide is opened."""
 
-    def __init__(
-        self, suite: Suite, choices: RunOptions, sources: Sources, workspace: Workspace
-    ) -> None:
-        self.suite, self.choices, self.sources, self.workspace = suite, choices, sources, workspace
-        self.seeds = list(dict.fromkeys(choices.seeds or DEFAULT_SEEDS[choices.scale]))
+    def __init__(self, suite: Suite, options: RunOptions, sources: Sources, prober: Prober) -> None:
+        self.suite, self.options, self.sources, self.prober = suite, options, sources, prober
+        self.workspace = prober.workspace
+        self.seeds = list(dict.fromkeys(options.seeds or DEFAULT_SEEDS[options.scale]))
         self.cohorts: list[Cohort] = []
         self.rows = [self._plan_row(row) for row in self._chosen_rows()]
 
@@ -102,170 +95,154 @@ class Plan:
     def note_weights(self, card: Card | None = None) -> None:
         """Tell `sources` of every file that the rows need, which takes no slide."""
         for row in self.rows:
-            self._start(row)
-            if row.model.uses_encoder and (settings := row.settings_for(card)).encoder != IMPORTED:
-                self.sources.encoder(settings)
+            self._pretrained_weights(row)
+            if (encoding := row.settings_for(card).encoding) and encoding.encoder != IMPORTED:
+                self.sources.encoder(encoding)
 
     def add(self, cohorts: Sequence[Cohort]) -> None:
         self.cohorts += cohorts
         places = [(row, cohort) for cohort in cohorts for row in self.rows]
-        blueprints = identify([self._blueprint(*place) for place in places], self.workspace)
-        for (row, cohort), blueprint in zip(places, blueprints, strict=True):
-            row.runs.extend(
-                Run(cohort, blueprint, seed, self.choices.scale, self.workspace)
-                for seed in self.seeds
-            )
-
-    def _blueprint(self, row: PlannedRow, cohort: Cohort) -> ModelConfig:
-        settings = row.settings_for(cohort.card)
-        encoder = self.sources.features(settings, cohort) if row.model.uses_encoder else None
-        if encoder and encoder.encoder and settings.encoder_size:
-            settings = settings.model_copy(update={"encoder_size": encoder.size})
-        return ModelConfig(row.model, len(cohort.card.classes), settings, self._start(row), encoder)
+        configs = self.prober.identify([self._model(*place) for place in places])
+        for (row, cohort), model in zip(places, configs, strict=True):
+            for seed in self.seeds:
+                config = RunConfig(cohort, model, row.settings.recipe, seed, self.options.scale)
+                row.runs.append(Run(config, self.workspace))
 
     def widened(self) -> "Plan":
         """With the suite's other rows too, where they are finished, so that a table can be
         filled in by several commands."""
-        if not (self.choices.models or self.choices.rows):
+        if not (self.options.models or self.options.rows):
             return self
-        whole = Plan(
-            self.suite, replace(self.choices, models=(), rows=()), self.sources, self.workspace
-        )
-        asked = [row.template for row in self.rows]
+        options = replace(self.options, models=(), rows=())
+        whole = Plan(self.suite, options, self.sources, self.prober)
+        asked = {row.template: row for row in self.rows}
+        order = [row.template for row in whole.rows] + list(asked)
         whole.rows = [
             row
             for row in whole.rows
-            if row.template in asked
-            or all(self.workspace.runs(c.card.name, row.model.name).exists() for c in self.cohorts)
+            if row.template not in asked
+            and all(self.workspace.runs(c.card.name, row.spec.name).exists() for c in self.cohorts)
         ]
         whole.add(self.cohorts)
-        whole.rows = [
-            row
-            for row in whole.rows
-            if row.template in asked
-            or all(run.is_finished(self.choices.subset) for run in row.runs)
-        ]
-        listed = {row.template for row in whole.rows}
-        whole.rows += [row for row in self.rows if row.template not in listed]
+        finished = [r for r in whole.rows if all(run.is_finished(options.subset) for run in r.runs)]
+        whole.rows = sorted(finished + self.rows, key=lambda row: order.index(row.template))
         return whole
 
     def backbone_of(self, row: PlannedRow) -> int | None:
-        """The index of the row with the same architecture and recipe, but without GNCAF."""
+        """The index of the row with the same architecture and recipe, but without context."""
 
-        def host(each: PlannedRow) -> tuple[str, dict[str, Any]]:
-            recipe = each.settings.model_dump(exclude=ENCODER_SETTINGS | GNCAF_SETTINGS)
-            return each.model.architecture.name, recipe
+        def backbone(each: PlannedRow) -> tuple[object, ...]:
+            return each.spec.architecture.name, each.settings.network, each.settings.recipe
 
         plain = (
-            i
-            for i, other in enumerate(self.rows)
-            if not other.model.variant and host(other) == host(row)
+            index
+            for index, other in enumerate(self.rows)
+            if not other.spec.context and backbone(other) == backbone(row)
         )
-        return next(plain, None) if row.model.variant else None
+        return next(plain, None) if row.spec.context else None
 
-    def _start(self, row: PlannedRow) -> WeightsFile | None:
-        architecture = row.model.architecture
-        if not (architecture.pretrained and row.settings.pretrained):
+    def _model(self, row: PlannedRow, cohort: Cohort) -> ModelConfig:
+        settings, source = row.settings_for(cohort.card), None
+        if encoding := settings.encoding:
+            source = self.sources.features(encoding, settings.recipe.fast, cohort)
+            if source.encoder and encoding.encoder_size:
+                settings = settings.with_encoder(encoding.encoder, source.size)
+        network, _, encoding, context = settings
+        classes, weights = len(cohort.card.classes), self._pretrained_weights(row)
+        return ModelConfig(row.spec, classes, network, encoding, context, source, weights)
+
+    def _pretrained_weights(self, row: PlannedRow) -> WeightsFile | None:
+        architecture = row.spec.architecture
+        if not (architecture.pretrained and row.settings.network.pretrained):
             return None
-        return self.sources.start(architecture.name, architecture.pretrained.weights)
+        return self.sources.pretrained(architecture.name, architecture.pretrained.weights)
 
     def _chosen_rows(self) -> list[Row]:
-        if self.choices.rows and self.choices.models:
+        if self.options.rows and self.options.models:
             raise UserError("Choose rows with --models or with --rows, not with both.")
-        if self.choices.rows:
-            return [
-                self._named_row(name) for name in dict.fromkeys(map(str.lower, self.choices.rows))
-            ]
-        asked = list(dict.fromkeys(find_model(name).name for name in self.choices.models))
+        if self.options.rows:
+            return list(map(self._named_row, dict.fromkeys(map(str.lower, self.options.rows))))
+        asked = list(dict.fromkeys(find_model(name).name for name in self.options.models))
         rows = [row for row in self.suite.rows if not asked or find_model(row.model).name in asked]
         if not asked and self.suite.takes_plugins:
-            asked = [
-                each.name for each in models() if each.architecture.plugin and not each.is_control
-            ]
+            asked = [m.name for m in models() if m.architecture.plugin and not m.is_control]
         listed = {find_model(row.model).name for row in rows}
         return rows + [Row(model=name) for name in asked if name not in listed]
 
     def _named_row(self, name: str) -> Row:
-        rows = {row.id: row for row in self.suite.rows}
-        if len(named := [row for row in self.suite.rows if row.id == name.lower()]) > 1:
-            labels = some(repr(row.label or row.model) for row in named)
+        if not (named := [row for row in self.suite.rows if row.id == name]):
+            ids = ", ".join(dict.fromkeys(row.id for row in self.suite.rows))
+            raise UserError(f"--rows: {self.suite.name} has no row {name!r}. Choose from: {ids}.")
+        if len(named) > 1:
             raise UserError(
-                f"--rows: {name!r} could be any of {labels}. Give each row a label that starts "
-                "with a word of its own."
+                f"--rows: {name!r} could be any of {some(repr(r.label or r.model) for r in named)}."
+                " Give each row a label that starts with a word of its own."
             )
-        if name.lower() not in rows:
-            raise UserError(
-                f"--rows: {self.suite.name} has no row {name!r}. Choose from: {', '.join(rows)}."
-            )
-        return rows[name.lower()]
+        return named[0]
 
     def _plan_row(self, row: Row) -> PlannedRow:
-        model, suite = find_model(row.model), f"The suite {self.suite.name}"
-        layers = [
-            (self.suite.settings, suite),
-            (self.choices.settings, "--set"),
-            (row.settings, suite),
-        ]
-        layers += [(row.demo, suite)] * (self.choices.scale == "demo")
-        layers += [({"deterministic": False}, model.name)] * (not model.architecture.deterministic)
-        settings = own_settings = SCALES[self.choices.scale]
-        for changes, source in layers:
-            settings = settings.changed(changes, source)
-            if changes is not self.choices.settings:
-                own_settings = own_settings.changed(changes, source)
-        own = ", ".join(f"{name}={value}" for name, value in row.settings.items())
-        label = row.label or (f"{model.title} ({own})" if own else model.title)
-        chooses_encoder = any("encoder" in changes for changes, _ in layers)
-        return PlannedRow(row.id, label, model, settings, own_settings, chooses_encoder)
+        """A row's settings win over the user's, which win over the suite's."""
+        spec, scale = find_model(row.model), self.options.scale
+        own = row.settings | (row.demo if scale == "demo" else {})
+        if not spec.architecture.deterministic:
+            own |= {"deterministic": False}
+        for changes in (self.suite.settings, own):
+            check_settings(changes, f"The suite {self.suite.name}")
+        changes = {**self.suite.settings, **self.options.settings, **own}
+        settings = Settings.of(spec, scale, changes)
+        suite_settings = Settings.of(spec, scale, self.suite.settings | own)
+        label = f"{spec.title} ({as_typed(row.settings)})" if row.settings else spec.title
+        template = row.label or label
+        return PlannedRow(row.id, template, spec, settings, suite_settings, "encoder" in changes)
 
 
-def plans_for(suite_name: str, choices: RunOptions, workspace: Workspace) -> list[Plan]:
+def plans_for(suite: str, options: RunOptions, workspace: Workspace) -> list[Plan]:
     """One plan for each table of the suite, with no cohorts yet."""
-    load_plugins(choices.plugins)
-    suite, sources = find_suite(suite_name), Sources(choices.weights)
-    plans = [Plan(table, choices, sources, workspace) for table in suite.parts]
-    known = {*ENCODERS, *(row.settings.encoder.lower() for plan in plans for row in plan.rows)}
-    known |= {each.architecture.name for each in models() if each.architecture.pretrained}
-    for name in choices.weights.keys() - known:
-        raise UserError(
-            f"--weights: nothing called {name!r} takes weights. Choose from: "
-            f"{', '.join(sorted(known))}."
-        )
+    load_plugins(options.plugins)
+    check_settings(options.settings, "--set")
+    sources, prober = Sources(options.weights), Prober(workspace)
+    plans = [Plan(table, options, sources, prober) for table in find_suite(suite).parts]
+    known = {*ENCODERS, *(m.architecture.name for m in models() if m.architecture.pretrained)}
+    encodings = (row.settings.encoding for plan in plans for row in plan.rows)
+    known |= {each.encoder.lower() for each in encodings if each}
+    known.add(str(options.settings.get("encoder", "uni")).lower())
+    for name in options.weights:
+        if encoder_name(name).lower() not in known:
+            choices = ", ".join(sorted(known))
+            raise UserError(
+                f"--weights: nothing called {name!r} takes weights. Choose from: {choices}."
+            )
     return plans
 
 
 def make_plans(
-    suite_name: str,
-    choices: RunOptions,
+    suite: str,
+    options: RunOptions,
     data: Sequence[str],
     splits: Sequence[str],
     workspace: Workspace,
     dry_run: bool = False,
 ) -> list[Plan]:
     """Cheap checks come first: names, then cards, then weights, and only then the slides."""
-    plans, cards = plans_for(suite_name, choices, workspace), find_cards(data)
-    if notice := demo_notice(not cards, choices.scale):
+    plans, cards = plans_for(suite, options, workspace), find_cards(data)
+    if notice := demo_notice(not cards, options.scale):
         say(notice, "bold yellow")
     if not cards:
         wanted = list(dict.fromkeys(name for plan in plans for name in plan.suite.datasets))
         cards = demo_cards(wanted, workspace, plans[0].suite.demo_slides)
-    check_declared(
-        choices.authors_labels, [n for card in cards for n in (card.name, card.stands_for)]
-    )
-    pairs = [(plan, card) for card in cards for plan in _tables_for(card, plans)]
-    for plan, card in pairs:
-        plan.note_weights(card)
+    check_declared(options.authors_labels, [n for c in cards for n in (c.name, c.stands_for)])
+    for card in cards:
+        for plan in _plans_with(card, plans):
+            plan.note_weights(card)
     if not dry_run:
         plans[0].sources.require_all()
-    cohorts = {
-        each.card.name: each for each in load_valid_cohorts(cards, splits, workspace, not dry_run)
-    }
+    cohorts = load_valid_cohorts(cards, splits, workspace, not dry_run)
     for plan in plans:
-        plan.add([cohorts[card.name] for each, card in pairs if each is plan])
+        plan.add([each for each in cohorts if plan in _plans_with(each.card, plans)])
     return plans
 
 
-def _tables_for(card: Card, plans: list[Plan]) -> list[Plan]:
+def _plans_with(card: Card, plans: list[Plan]) -> list[Plan]:
     """Those that list the cohort; if none does, those with the first table's cohorts."""
     listing = [plan for plan in plans if {card.name, card.stands_for} & set(plan.suite.datasets)]
     return listing or [plan for plan in plans if plan.suite.datasets == plans[0].suite.datasets]

@@ -1,16 +1,16 @@
 """Scoring what another program predicted: label images or outlines, one file a slide."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 
-from benchmark.console import meter
+from benchmark.console import ProgressCallback, meter
 from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.discovery.files import LABEL_SUFFIXES
@@ -27,8 +27,9 @@ from benchmark.labels.outlines import Outlines
 from benchmark.labels.shapes import Drawing, Frame, Shape
 from benchmark.labels.truth import Labels, pixel_centres
 from benchmark.scoring.cohorts import describe_cohort
+from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, without_ignored
 from benchmark.scoring.results import HeldOut, Result, RunRecord, demo_notice
-from benchmark.scoring.tally import Patch, Predictions, save_result, without_ignored
+from benchmark.scoring.tally import save_result
 from benchmark.settings import ScaleName
 from benchmark.storage import key
 from benchmark.text import some
@@ -40,6 +41,17 @@ class ExternalModel(NamedTuple):
     seed: int
     scale: ScaleName
     saw_tcga: bool | None
+
+
+@dataclass(frozen=True)
+class FilePredictor(SlidePredictor):
+    files: Mapping[str, LabelFile]
+    """By slide."""
+
+    def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
+        for done, slide in enumerate(slides):
+            progress(done / len(slides))
+            yield slide, _patches(slide, self.files[slide.entry.id])
 
 
 def score_predictions(
@@ -58,14 +70,11 @@ def score_predictions(
         saw_tcga=model.saw_tcga,
     )
 
-    def predicted() -> Predictions:
-        with meter() as progress:
-            for done, (slide, file) in enumerate(zip(slides, files, strict=True)):
-                progress.show("Scoring", done, len(slides))
-                yield slide, _patches(slide, file)
-
     folder = workspace.scoring(cohort.card.name, model.name, model.seed, record.key)
-    return folder, save_result(folder, record, subset, slides, predicted())
+    predictor = FilePredictor({s.entry.id: file for s, file in zip(slides, files, strict=True)})
+    with meter() as progress:
+        predicted = predictor.predict(slides, progress.callback("Scoring"))
+        return folder, save_result(folder, record, subset, slides, predicted)
 
 
 def _find_files(cohort: Cohort, slides: list[IndexedSlide], folder: Path) -> list[LabelFile]:

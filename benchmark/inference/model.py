@@ -1,6 +1,6 @@
 """A model's predictions for a set of patches, at the card's resolution."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from baselines.segmenter import Batch, Segmenter
+from benchmark.console import ProgressCallback
+from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.errors import UserError
 from benchmark.labels.outlines import Floats
-from benchmark.scoring.tally import Patch, Predictions, without_ignored
-from benchmark.training.batches import PatchSet, ScoringBatches, load
+from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, without_ignored
+from benchmark.training.batches import Inputs, PatchSet, ScoringBatches, load
 from benchmark.training.device import Device
 from benchmark.training.heap import release_freed_memory
 
 BATCHES_BETWEEN_RELEASES = 16
-ProgressCallback = Callable[[float], None]
-"""Takes the share of a job that is done."""
 
 
 class Output(NamedTuple):
@@ -28,19 +28,21 @@ class Output(NamedTuple):
     is_finite: Tensor
 
 
-class Predictor:
+class ModelPredictor(SlidePredictor):
     """Scoring, validation and `predict` all come through here."""
 
-    def __init__(self, model: Segmenter, device: Device) -> None:
-        self._model, self._device = model, device
+    def __init__(self, model: Segmenter, inputs: Inputs, device: Device) -> None:
+        self._model, self._inputs, self._device = model, inputs, device
         self._forward: Callable[[Batch], Tensor] | None = None
 
-    def slides(
-        self, patches: PatchSet, report: ProgressCallback = lambda _: None, packed: bool = False
+    def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
+        return self.patches(PatchSet(slides, "tissue", self._inputs), progress)
+
+    def patches(
+        self, patches: PatchSet, progress: ProgressCallback = lambda *_: None, packed: bool = False
     ) -> Predictions:
-        """Each slide's patches must be read to their end before the next slide is taken."""
         with closing(patches):
-            stream = self._patches(patches, ScoringBatches(patches, packed), report)
+            stream = self._patches(patches, ScoringBatches(patches, packed), progress)
             for each in patches.slides:
                 yield each.slide, islice(stream, len(each))
 
@@ -60,7 +62,7 @@ class Predictor:
         return Output(logits, logits.max(dim=1).indices.byte(), is_finite)
 
     def _patches(
-        self, patches: PatchSet, batches: ScoringBatches, report: ProgressCallback
+        self, patches: PatchSet, batches: ScoringBatches, progress: ProgressCallback
     ) -> Iterator[Patch]:
         side, ahead = patches.slides[0].slide.card.patch_size, None
         loaded = chain(load(batches, range(len(batches)), self._device), [None])
@@ -74,7 +76,7 @@ class Predictor:
             classes, truths = output.classes.cpu().numpy(), batch["mask"].numpy()
             # The device works on the next batch while the caller counts this one.
             ahead = self.start(following, side) if following else None
-            report((number + 1) / len(batches))
+            progress((number + 1) / len(batches))
             if (number + 1) % BATCHES_BETWEEN_RELEASES == 0:
                 release_freed_memory()
             for place, index in enumerate(batches.indices[number]):

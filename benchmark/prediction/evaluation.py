@@ -1,7 +1,6 @@
 """External validation: trained runs, scored on a cohort that they have not seen."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from benchmark.console import meter, say
@@ -10,7 +9,8 @@ from benchmark.datasets.cohort import Cohort, index_cohort
 from benchmark.datasets.loading import load_valid_cohorts, require_valid
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
-from benchmark.inference.trained import TrainedRun, load_record
+from benchmark.inference.run_folder import load_record
+from benchmark.inference.trained import TrainedRun
 from benchmark.labels.class_map import spelling
 from benchmark.scoring import format1
 from benchmark.scoring.cohorts import describe_cohort
@@ -64,7 +64,7 @@ def evaluate(
                 trained = TrainedRun(
                     run, choose_devices(device, record.scale == "demo")[0], plugins
                 )
-                predictions = trained.predict(slides, partial(progress.show, record.title, total=1))
+                predictions = trained.predict(slides, progress.callback(record.title))
                 save_result(folder, record, "test", slides, predictions, tested_on)
         scored[folder] = read_result(folder, "test")
     return list(scored.items())

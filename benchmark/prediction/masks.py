@@ -10,7 +10,7 @@ import tifffile
 
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.labels.outlines import Mask
-from benchmark.scoring.tally import Patch
+from benchmark.scoring.predictor import Patch
 from benchmark.storage import atomic_write
 
 TILE = 256

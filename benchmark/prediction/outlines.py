@@ -13,7 +13,7 @@ from shapely.geometry.base import BaseGeometry
 from benchmark.labels.outlines import Floats
 from benchmark.scoring.metrics import Counts
 from benchmark.scoring.objects import Numbers, Pieces
-from benchmark.scoring.tally import Patch
+from benchmark.scoring.predictor import Patch
 
 WHOLE = 0
 

@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchmark.console import meter, say
+from benchmark.console import ProgressCallback, meter, say
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery.files import Entry
 from benchmark.datasets.indexing.cache import index_slide, slide_content
 from benchmark.datasets.indexing.measuring import lack_of_resolution, resolution
 from benchmark.datasets.naming import folded, slide_id
 from benchmark.errors import UserError
-from benchmark.inference.model import ProgressCallback
-from benchmark.inference.trained import TrainedRun, load_record
+from benchmark.inference.run_folder import check_can_predict, load_record
+from benchmark.inference.trained import TrainedRun
 from benchmark.prediction.finding import find_slides
 from benchmark.prediction.folder import Marker, OutputFolder
 from benchmark.scoring.metrics import MIN_OBJECT_UM2
@@ -57,8 +57,7 @@ def predict(
     if not 0 <= min_area < math.inf:
         raise UserError(f"--min-area {min_area:g} is no area. Give a number of µm², 0 or more.")
     record = load_record(Path(run))
-    if record.model.endswith("+gncaf-shuffled"):
-        raise UserError(f"{run} is a control that needs other slides. Use a +gncaf run.")
+    check_can_predict(Path(run), record)
     card = _card(record, mpp)
     entries = _entries([slides] if isinstance(slides, Path | str) else slides, card)
     entries = _with_resolutions(entries, slide_mpp or {}, card)
@@ -83,7 +82,7 @@ def predict(
             if not row and entry.path not in result.failures:
                 model = trained()  # If this fails, it is no fault of the slide, and all stops.
                 with _noting_failure(entry, result), _emptying(scratch):
-                    report = partial(progress.show, entry.id, total=1)
+                    report = progress.callback(entry.id)
                     row = _segment(model, card, entry, marker, folder, scratch, report)
                 progress.hide(entry.id)
             result.slides += [row] if row else []
@@ -115,7 +114,7 @@ def _emptying(scratch: Path) -> Iterator[None]:
 def _marker(
     entry: Entry, record: RunRecord, fallback: float | None, min_area: float, scratch: Path
 ) -> Marker:
-    # Hashed first, so that an edit from here on cannot match the survey.
+    # Hashed first, so that an edit from here on cannot match the check.
     content = slide_content(entry.path, scratch)
     with Slide(entry.path) as slide:
         if not (mpp := resolution(slide, entry.mpp, fallback)):

@@ -1,20 +1,19 @@
 """From predicted patches to a result's counts, whichever program predicted them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.store import SlidePatches
-from benchmark.labels.class_map import IGNORE
-from benchmark.labels.outlines import Floats, Mask
+from benchmark.labels.outlines import Mask
 from benchmark.scoring.examples import SIDE, Example, save_examples
 from benchmark.scoring.metrics import MIN_OBJECT_UM2, Counts, confusion
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.objects import Numbers, Objects, Pieces, match_objects, overlaps
+from benchmark.scoring.predictor import Patch, Predictions
 from benchmark.scoring.results import (
     CohortRecord,
     HeldOut,
@@ -28,18 +27,6 @@ from benchmark.slides.slide import Slide
 
 EXAMPLE_MARGIN = 1.4
 MOST_EXAMPLES = 4
-
-
-class Patch(NamedTuple):
-    box: Box
-    truth: Mask
-    prediction: Mask
-    """Background wherever the truth is ignored."""
-    probabilities: Callable[[], Floats] | None = None
-    """Computes (classes, height, width). None where a predictor knows only the classes."""
-
-
-Predictions = Iterable[tuple[IndexedSlide, Iterable[Patch]]]
 
 
 class PixelTally:
@@ -79,10 +66,6 @@ class ObjectTally:
         least = MIN_OBJECT_UM2 / self._slide.pixel_um2
         shared = np.hstack(self._shared)
         return match_objects(self._truth.join(), self._predicted.join(), shared, least)
-
-
-def without_ignored(prediction: Mask, truth: Mask) -> Mask:
-    return np.where(truth == IGNORE, 0, prediction) if truth.any() else prediction
 
 
 def pooled_annotated(predictions: Predictions) -> Counts:

@@ -13,10 +13,10 @@ from torch.utils.data import DataLoader, Dataset
 
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.store import Selection, SlidePatches, View
-from benchmark.settings import Settings
 from benchmark.slides.pyramid import Box
 from benchmark.training.device import Device
 from benchmark.training.neighbourhoods import Context, Neighbourhoods
+from benchmark.training.recipe import AUGMENTATIONS, SAMPLINGS, Recipe
 
 SCORING_BATCH = 32
 """Fixed, since another shape could round a logit differently and so change a count."""
@@ -65,10 +65,10 @@ class PatchSet:
         }
         if self._context:
             neighbours, present = self._neighbourhoods[slide].around(row)
-            if self._context.variant == "gncaf-self":
+            if self._context.source == "none":
                 neighbours[1:], present[1:] = 0, False
-            if self._context.variant == "gncaf-shuffled":
-                own, (slide, row) = neighbours[0], self._locate(self._stranger(index))
+            if self._context.source == "elsewhere":
+                own, (slide, row) = neighbours[0], self._locate(self._elsewhere(index))
                 neighbours, present = self._neighbourhoods[slide].around(row)
                 neighbours[0] = own
             sample |= {"neighbours": neighbours, "present": present}
@@ -86,43 +86,39 @@ class PatchSet:
             self._open = slide
         return slide, index - self._first[slide]
 
-    def _stranger(self, index: int) -> int:
+    def _elsewhere(self, index: int) -> int:
         """A patch of another slide if there is one, and always the same for this patch."""
         slide = self.slide_of[index]
         start, skipped = self._first[slide], len(self.slides[slide])
         if skipped == len(self):
             start, skipped = index, 1
-        drawn = np.random.default_rng(index).integers(max(len(self) - skipped, 1))
-        return int(start + skipped + drawn) % len(self)
+        offset = np.random.default_rng(index).integers(max(len(self) - skipped, 1))
+        return int(start + skipped + offset) % len(self)
 
 
 class TrainingBatches(Dataset[dict[str, Tensor]]):
     """The batch of a step is a function of the seed and the step alone."""
 
-    def __init__(self, patches: PatchSet, settings: Settings, seed: int) -> None:
-        self._patches, self._settings, self._seed = patches, settings, seed
+    def __init__(self, patches: PatchSet, recipe: Recipe, seed: int) -> None:
+        self._patches, self.recipe, self.seed = patches, recipe, seed
         self._foreground = np.flatnonzero(patches.foreground)
         self._background = np.flatnonzero(~patches.foreground)
 
     def __getitem__(self, step: int) -> dict[str, Tensor]:
-        rng, size = np.random.default_rng([self._seed, step]), self._settings.batch_size
-        plain = (
-            int(size * (1 - self._settings.foreground_share) + 1e-6) if len(self._background) else 0
+        rng, choose = (
+            np.random.default_rng([self.seed, step]),
+            SAMPLINGS[self.recipe.sampling].apply,
         )
-        chosen = [*rng.choice(self._foreground, size - plain), *rng.choice(self._background, plain)]
-        return _stack(
-            [self._augment(self._patches.sample(i), int(rng.integers(8))) for i in chosen]
-        )
+        chosen = choose(self.recipe, rng, self._foreground, self._background)
+        return _stack([self._augment(self._patches.sample(index), rng) for index in chosen])
 
-    def _augment(self, sample: Sample, symmetry: int) -> Sample:
-        """Flip and turn the pictures. The graph cannot tell directions apart, so it stays."""
-        side = self._settings.size
-        if len(mask := sample["mask"]) != side:
+    def _augment(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        """Neighbours stay as they are, since no method yet tells directions apart."""
+        if len(mask := sample["mask"]) != (side := len(sample["image"])):
             centres = (2 * np.arange(side) + 1) * len(mask) // (2 * side)
             sample["mask"] = mask[centres][:, centres]
-        for name in sample.keys() & {"image", "wide", "mask"}:
-            sample[name] = np.rot90(sample[name][:: 1 if symmetry < 4 else -1], symmetry)
-        return sample
+        pictures = {name: sample[name] for name in sample.keys() & {"image", "wide", "mask"}}
+        return sample | AUGMENTATIONS[self.recipe.augmentation].apply(pictures, rng)
 
 
 class ScoringBatches(Dataset[dict[str, Tensor]]):

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from benchmark.console import say
 from benchmark.errors import UserError
 from benchmark.parallel import cores
-from benchmark.settings import Settings
 from benchmark.training.heap import keep_freed_memory
+from benchmark.training.recipe import Recipe
 
 Network = TypeVar("Network", bound=nn.Module)
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,22 +52,22 @@ class Device:
         """Processes that assemble batches. A CPU's cores are better spent on the model."""
         return min(self.threads - 1, MAX_LOADERS) if self.is_cuda else 0
 
-    def set_up(self, settings: Settings) -> "Device":
+    def set_up(self, recipe: Recipe, thinning: int = 1) -> "Device":
         torch.set_num_threads(self.threads)
         if not self.is_cuda:
             # Without these instructions, or on narrow layers, bfloat16 is the slower type.
             has_bfloat16 = self.name == "cpu" and torch.cpu._is_avx512_bf16_supported()
-            return replace(self, bfloat16=settings.fast and has_bfloat16 and settings.thinning == 1)
+            return replace(self, bfloat16=recipe.fast and has_bfloat16 and thinning == 1)
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.cuda.set_device(torch.device(self.name).index or 0)
-        torch.use_deterministic_algorithms(settings.deterministic)
+        torch.use_deterministic_algorithms(recipe.deterministic)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         generation, _ = torch.cuda.get_device_capability()
         return replace(
             self,
-            bfloat16=settings.fast and generation >= 8,
-            compiles=settings.fast and generation >= 7 and settings.steps >= STEPS_WORTH_COMPILING,
-            captures=settings.fast,
+            bfloat16=recipe.fast and generation >= 8,
+            compiles=recipe.fast and generation >= 7 and recipe.steps >= STEPS_WORTH_COMPILING,
+            captures=recipe.fast,
         )
 
     def take_over_process(self) -> None:
@@ -133,6 +133,11 @@ def choose_devices(
         # Threads do not help a small model, and with one each, results do not depend on `jobs`.
         return [Device("cpu", threads=1)] * (jobs or min(cores(), MAX_LOADERS))
     return [Device(name, max(cores() // len(names), 1)) for name in names]
+
+
+def helper_cpus() -> list[Device]:
+    """For brief jobs that build a model, few enough to fit a login node's memory."""
+    return [Device("cpu", threads=1)] * min(cores(), 4)
 
 
 def versions() -> dict[str, str]:

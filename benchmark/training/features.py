@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from benchmark.console import ProgressCallback
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.store import SlidePatches, View, feature_file
 from benchmark.errors import UserError
-from benchmark.inference.model import ProgressCallback
-from benchmark.settings import SCALES
 from benchmark.storage import ArrayFile, atomic_write_text
 from benchmark.training.batches import load
 from benchmark.training.device import Device
+from benchmark.training.recipe import Recipe
 from benchmark.training.sources import FeatureSource
 
 Block = NDArray[np.float32]
@@ -57,7 +57,7 @@ class SlideEncoder:
     """How it runs depends on the encoder and the device alone, so that sharding changes nothing."""
 
     def __init__(self, source: FeatureSource, device: Device, pretrained: bool = True) -> None:
-        device = device.set_up(SCALES["paper"].model_copy(update={"fast": source.fast}))
+        device = device.set_up(Recipe(fast=source.fast))
         network = device.place(source.build(pretrained))
         is_large = sum(each.numel() for each in network.parameters()) > PARAMETERS_WORTH_COMPILING
         self._source, self._device = source, device if is_large else replace(device, compiles=False)
@@ -75,13 +75,13 @@ class SlideEncoder:
         with self._device.autocast():
             return self._network(images)[:count].float()
 
-    def encode(self, slides: Sequence[IndexedSlide], report: ProgressCallback) -> None:
+    def encode(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> None:
         def rows(slide: IndexedSlide) -> ArrayFile:
             return feature_file(slide, self._source.key, self._source.width)
 
         slides = [slide for slide in slides if not rows(slide).is_complete()]
         with closing(_Images(slides, View(self._source.size))) as images:
-            stream = self._blocks(images, slides, report)
+            stream = self._blocks(images, slides, progress)
             for slide in slides:
                 blocks = islice(stream, -(-slide.index.patches // BATCH))
                 rows(slide).write(self._noting_precision(rows(slide), blocks))
@@ -92,20 +92,23 @@ class SlideEncoder:
         yield from blocks
 
     def _blocks(
-        self, images: _Images, slides: Sequence[IndexedSlide], report: ProgressCallback
+        self, images: _Images, slides: Sequence[IndexedSlide], progress: ProgressCallback
     ) -> Iterator[Block]:
         for number, batch in enumerate(load(images, range(len(images.starts)), self._device)):
             if not np.isfinite(block := self.features(batch["image"]).cpu().numpy()).all():
                 slide = slides[images.starts[number][0]].entry.id
                 raise UserError(f"The encoder's features for {slide} are not finite.")
-            report((number + 1) / len(images.starts))
+            progress((number + 1) / len(images.starts))
             yield block
 
 
 def encode_slides(
-    slides: Sequence[IndexedSlide], source: FeatureSource, device: Device, report: ProgressCallback
+    slides: Sequence[IndexedSlide],
+    source: FeatureSource,
+    device: Device,
+    progress: ProgressCallback,
 ) -> None:
-    SlideEncoder(source, device).encode(slides, report)
+    SlideEncoder(source, device).encode(slides, progress)
 
 
 def stored_precision(slides: Sequence[IndexedSlide], source: FeatureSource) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from baselines.registry import Variant
+from baselines.context.method import NeighbourSource
 from benchmark.datasets.store import Selection, SlidePatches, View, feature_file
 from gncaf.graph import EMPTY, GridGraph
 
@@ -18,7 +18,7 @@ class Features(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    variant: Variant
+    source: NeighbourSource
     reach: int
     nodes: Features | View
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmark.datasets.cohort import Cohort
 from benchmark.errors import UserError
 from benchmark.scoring.results import WeightsRecord
-from benchmark.settings import SCALES, Settings
 from benchmark.storage import key, sha256
+from benchmark.training.settings import EncoderOptions, encoder_name
 from gncaf.encoders import ENCODERS, Encoder, PatchEncoder, find_encoder
 from gncaf.weights import HubWeights, WeightsError
 
@@ -39,7 +39,8 @@ class WeightsFile:
             return self.local or self.hub.fetch()
         except WeightsError as error:
             raise UserError(
-                f"The weights of {self.name} cannot be had. {error} If you have the file, pass "
+                f"The weights of {self.name} could not be downloaded. {error} "
+                "If you have the file, pass "
                 f"--weights {self.name}=FILE. Or {self.alternative}; results will say so."
             ) from error
 
@@ -99,9 +100,7 @@ class FeatureSource:
         if not (self.encoder and self.weights):
             return key(self.name, self.origin)
         weights = self.weights.record.sha256
-        return key(
-            self.name, self.size, self.encoder.normalisation, weights, self.fast, self.revision
-        )
+        return key(self.size, self.encoder.normalisation, weights, self.fast, self.revision)
 
     @property
     def saw_tcga(self) -> bool | None:
@@ -121,44 +120,36 @@ class FeatureSource:
             return self.encoder.load(file, self.size)
 
 
-def encoder_name(given: str) -> str:
-    """One name for all the ways of naming an encoder of the catalogue."""
-    return next((name for name in ENCODERS if ENCODERS[name] is find_encoder(given)), given)
-
-
 class Sources:
     """Hands out each weights file once, so that it is found and hashed once."""
 
     def __init__(self, local: Mapping[str, Path]) -> None:
-        self._local = local
+        self._local = {encoder_name(name).lower(): file for name, file in local.items()}
         self.files: dict[str, WeightsFile] = {}
 
-    def start(self, model: str, hub: HubWeights) -> WeightsFile:
+    def pretrained(self, model: str, hub: HubWeights) -> WeightsFile:
         return self._file(model, hub, "start from random weights with --set pretrained=false")
 
-    def encoder(self, settings: Settings) -> FeatureSource:
-        encoder = find_encoder(settings.encoder)
-        name = encoder_name(settings.encoder)
+    def encoder(self, options: EncoderOptions, fast: bool = True) -> FeatureSource:
+        name, wanted, encoder = options.encoder, options.encoder_size, find_encoder(options.encoder)
         others = ", ".join(
-            other for other, each in ENCODERS.items() if not each.weights.gated and other != name
+            n for n, each in ENCODERS.items() if not each.weights.gated and n != name
         )
-        weights = self._file(
-            name, encoder.weights, f"choose another encoder with --encoder NAME ({others})"
-        )
-        size = encoder.fitting_size(settings.encoder_size or encoder.size)
-        if settings.encoder_size not in (size, None, SCALES["demo"].encoder_size):
-            raise UserError(
-                f"{name} cannot read {settings.encoder_size} px. Use --set encoder_size={size}."
-            )
-        return FeatureSource(name, encoder.width, size, encoder, weights, fast=settings.fast)
+        alternative = f"choose another encoder with --encoder NAME ({others})"
+        size = encoder.fitting_size(wanted or encoder.size)
+        if wanted not in (size, None, options.demo["encoder_size"]):
+            raise UserError(f"{name} cannot read {wanted} px. Use --set encoder_size={size}.")
+        weights = self._file(name, encoder.weights, alternative)
+        return FeatureSource(name, encoder.width, size, encoder, weights, fast=fast)
 
-    def features(self, settings: Settings, cohort: Cohort) -> FeatureSource:
-        if settings.encoder != IMPORTED:
-            return self.encoder(settings)
+    def features(self, options: EncoderOptions, fast: bool, cohort: Cohort) -> FeatureSource:
+        if options.encoder != IMPORTED:
+            return self.encoder(options, fast)
         width, imported = cohort.slides[0].index.feature_width, cohort.card.features
         if not (width and imported):
             raise UserError(f"{cohort.card.file} has no [features] to import.")
-        return FeatureSource(f"{imported.encoder} (imported)", width, origin=cohort.key)
+        origin = key([slide.index.features_digest for slide in cohort.slides])
+        return FeatureSource(f"{imported.encoder} (imported)", width, origin=origin)
 
     def require_all(self) -> None:
         """Find every file now, and report all that are missing together."""

@@ -10,29 +10,25 @@ from torch import Tensor
 
 from baselines.segmenter import Batch, Segmenter
 from benchmark.console import say
-from benchmark.settings import Settings
 from benchmark.training.device import Device, first_line
+from benchmark.training.recipe import LOSSES, OPTIMISERS, Recipe
 
 WARM_UP_STEPS = 3
 REPLAY_TOLERANCE = 1e-2
 
 
 class Step:
-    def __init__(self, model: Segmenter, settings: Settings, device: Device) -> None:
+    def __init__(self, model: Segmenter, recipe: Recipe, device: Device) -> None:
         self._model, self._device = model, device
-        self._loss: Callable[[Batch], Tensor] = model.loss
+        criterion = LOSSES[recipe.loss].apply
+        self._loss: Callable[[Batch], Tensor] = lambda batch: model.loss(batch, criterion)
         self._run: Callable[[dict[str, Tensor]], Tensor] = self._launch
         self.execution_mode = ["eager"]
         # A captured step can see a new rate only in a tensor.
         rate = torch.tensor(0.0, device=device.name) if device.captures else 0.0
-        betas = settings.adam_beta1, settings.adam_beta2
-        self.optimiser = torch.optim.Adam(
-            model.parameters(),
-            rate,
-            betas,
-            fused=True,
-            capturable=device.captures and device.is_cuda,
-        )
+        capturable = device.captures and device.is_cuda
+        build = OPTIMISERS[recipe.optimiser].apply
+        self.optimiser = build(recipe, model.parameters(), rate, capturable)
 
     def __call__(self, batch: dict[str, Tensor], rate: float, seed: int) -> Tensor:
         """The loss, left on the device: reading it would make the host wait."""

@@ -10,7 +10,7 @@ from scipy import ndimage
 from benchmark.prediction.outlines import Tracer
 from benchmark.scoring.metrics import object_scores
 from benchmark.scoring.objects import Pieces, match_objects, overlaps
-from benchmark.scoring.tally import Patch
+from benchmark.scoring.predictor import Patch
 from benchmark.slides.grid import lattice
 
 SIDE, STEP = 8, 1011.0593

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmark.console import meter
-from benchmark.inference.model import ProgressCallback
+from benchmark.console import ProgressCallback, meter
 from benchmark.parallel import Progress, StartMethod, in_processes
 from benchmark.training.device import Device
 
@@ -33,12 +32,12 @@ def run_jobs(
             done[index] = message.done if isinstance(message, Progress) else 1
             progress.show(title, sum(done), len(jobs))
             if isinstance(message, Progress):
-                progress.show(jobs[index].label, message.done, 1)
+                progress.show(jobs[index].label, message.done, 1, message.detail)
             else:
                 progress.hide(jobs[index].label)
                 yield index, message
 
 
-def _work(device: Device, job: Job, report: ProgressCallback) -> object:
+def _work(device: Device, job: Job, progress: ProgressCallback) -> object:
     device.take_over_process()
-    return job.work(device, report)
+    return job.work(device, progress)

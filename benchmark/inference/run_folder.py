@@ -1,0 +1,161 @@
+"""A finished run's folder, which holds all that it takes to use the model on another machine."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from safetensors import safe_open
+
+from baselines.plugins import load_plugins
+from baselines.registry import ModelSpec, RegistryError, context_methods, find_model
+from baselines.segmenter import Segmenter
+from benchmark.errors import UserError
+from benchmark.scoring.results import RECORD_FILE, WEIGHTS_FILE, PluginRecord, RunRecord
+from benchmark.storage import atomic_write, lock, sha256
+from benchmark.training.checkpoints import save_tensors, snapshot
+from benchmark.training.model_config import ModelConfig
+from benchmark.training.probe import agree, trained_outputs
+from benchmark.training.recipe import Recipe
+from benchmark.training.settings import EncoderOptions
+from benchmark.training.sources import IMPORTED, FeatureSource, Sources
+from benchmark.workspace import Workspace
+from gncaf.encoders.catalogue import CONFIG_FILES, NETWORK_CONFIG
+from gncaf.weights import HubWeights, load_weights
+
+ENCODER_FOLDER, PLUGIN_FOLDER = "encoder", "plugin"
+CONFIG_SUFFIXES = (".py", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg")
+
+
+def keep_encoder(config: ModelConfig, folder: Path, workspace: Workspace) -> None:
+    """Hard links let all the runs of a work directory share one copy of a frozen encoder."""
+    if not (config.encoder and (weights := config.encoder.weights)):
+        return
+    (kept := folder / ENCODER_FOLDER).mkdir(exist_ok=True)
+    for name in CONFIG_FILES if "/" in config.encoder.name else ():
+        if found := HubWeights(weights.hub.repository, (name,)).cached():
+            shutil.copyfile(found, kept / name)
+    if not config.frozen_encoder:
+        return  # The model's own weights hold it.
+    with lock(shared := workspace.encoder(weights.record.sha256)):
+        if not shared.exists():
+            with atomic_write(shared, locked=True) as draft, weights.checked() as file:
+                shutil.copyfile(file, draft)
+    (link := kept / f"weights{weights.path.suffix}").unlink(missing_ok=True)
+    try:
+        link.hardlink_to(shared)
+    except OSError:  # Not every file system has links.
+        shutil.copyfile(shared, link)
+
+
+def keep_plugin(config: ModelConfig, folder: Path) -> PluginRecord | None:
+    """Copy the modules and configuration files that lie near a plugin. Its data stays behind."""
+    if not (plugin := config.spec.architecture.plugin):
+        return None
+    if not plugin.file:
+        return PluginRecord(digest=plugin.digest, file=None)
+    configs = [f for f in plugin.opened if f.suffix in CONFIG_SUFFIXES and f.name[0] != "."]
+    # Within a job, opening one of these fails if it is not the one that was hashed.
+    contents = plugin.sources | {file: file.read_bytes() for file in configs}
+    files = sorted(file for file in contents if file.is_relative_to(plugin.root.parent))
+    top = Path(os.path.commonpath([file.parent for file in files]))
+    for file in files:
+        with atomic_write(folder / PLUGIN_FOLDER / file.relative_to(top)) as draft:
+            draft.write_bytes(contents[file])
+    return PluginRecord(
+        digest=_digest(contents[file] for file in files),
+        file=(PLUGIN_FOLDER / plugin.file.relative_to(top)).as_posix(),
+    )
+
+
+def save_trained_weights(folder: Path, model: Segmenter, config: ModelConfig) -> None:
+    """With the model's outputs on a probe batch, by which other code is told from its own."""
+    metadata = {"format": "1"}
+    with suppress(Exception):  # Some models run on a GPU alone.
+        metadata["probe"] = json.dumps(trained_outputs(model, config.example_batch(1)))
+    save_tensors(folder / WEIGHTS_FILE, snapshot(model), metadata)
+
+
+def load_trained_weights(folder: Path, model: Segmenter) -> None:
+    file = folder / WEIGHTS_FILE
+    if load_record(folder).weights_sha256 not in (None, sha256(file)):
+        raise UserError(f"{file} is not the file that this run trained. Copy it again.")
+    load_weights(file, model.load_state_dict)
+
+
+def trained_spec(folder: Path, record: RunRecord, plugins: Sequence[Path]) -> ModelSpec:
+    """The run's model, if `plugins` hold the code that it was trained with."""
+    load_plugins(plugins)
+    if not ((kept := record.plugin) and kept.file):
+        return find_model(record.model)
+    with suppress(RegistryError, FileNotFoundError):
+        spec, copy = find_model(record.model), folder / kept.file
+        if (given := spec.architecture.plugin) and given.file:
+            files = [
+                given.file if each == copy else given.root / os.path.relpath(each, copy.parent)
+                for each in sorted((folder / PLUGIN_FOLDER).rglob("[!.]*"))
+                if each.is_file() and each.suffix != ".pyc" and each.parent.name[0] != "."
+            ]
+            if _digest(file.read_bytes() for file in files) == kept.digest:
+                return spec
+    raise UserError(
+        f"{folder} needs the plugin that it was trained with. If you trust its copy, "
+        f"pass --plugin {folder / kept.file} in place of any other."
+    )
+
+
+def check_outputs(folder: Path, model: Segmenter, config: ModelConfig) -> None:
+    with safe_open(folder / WEIGHTS_FILE, "pt") as file:
+        stored = (file.metadata() or {}).get("probe")
+    if not stored:
+        return
+    with config.spec.architecture.running():
+        outputs = trained_outputs(model, config.example_batch(1))
+    if not agree(outputs, json.loads(stored)):
+        raise UserError(
+            f"{config.spec.name} no longer computes what it did when {folder} was trained. "
+            "Restore its code and the files that it reads, or train it again."
+        )
+
+
+def check_can_predict(folder: Path, record: RunRecord) -> None:
+    for method in context_methods():
+        if record.model.endswith(f"+{method.name}") and method.neighbours == "elsewhere":
+            raise UserError(
+                f"{folder} is a control that needs other slides. Use a +{method.control_for} run."
+            )
+
+
+def kept_encoder(
+    folder: Path, record: RunRecord, options: EncoderOptions, recipe: Recipe
+) -> FeatureSource:
+    if options.encoder == IMPORTED:
+        raise UserError(
+            f"{folder} was trained on features of {record.encoder}, which cannot be made here for "
+            "other slides. Train with --encoder NAME."
+        )
+    if ((kept := folder / ENCODER_FOLDER) / NETWORK_CONFIG).exists():
+        options = options.model_copy(update={"encoder": str(kept)})
+    file = next(kept.glob("weights*"), kept / "weights")
+    source = Sources({options.encoder: file}).encoder(options, recipe.fast)
+    expected = record.weights[str(record.encoder)].sha256
+    if file.exists() and source.weights and source.weights.record.sha256 != expected:
+        raise UserError(f"{file} is not the encoder that this run was trained with.")
+    return source
+
+
+def _digest(contents: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()
+
+
+def load_record(folder: Path) -> RunRecord:
+    for name in (RECORD_FILE, WEIGHTS_FILE):
+        if not (folder / name).is_file():
+            raise UserError(
+                f"{folder} is not the folder of a trained run: it has no {name}. Runs lie in "
+                "WORKDIR/runs/DATASET/MODEL/."
+            )
+    return RunRecord.load(folder / RECORD_FILE)

@@ -1,0 +1,33 @@
+"""What scoring and `predict` ask of anything that segments slides."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from benchmark.console import ProgressCallback
+from benchmark.datasets.indexing.cache import IndexedSlide
+from benchmark.labels.class_map import IGNORE
+from benchmark.labels.outlines import Floats, Mask
+from benchmark.slides.pyramid import Box
+
+
+class Patch(NamedTuple):
+    box: Box
+    truth: Mask
+    prediction: Mask
+    """Background wherever the truth is ignored."""
+    probabilities: Callable[[], Floats] | None = None
+    """Computes (classes, height, width). None where a predictor knows only the classes."""
+
+
+Predictions = Iterable[tuple[IndexedSlide, Iterable[Patch]]]
+
+
+class SlidePredictor(Protocol):
+    def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
+        """Each slide's tissue patches, which are read to their end before the next slide's."""
+
+
+def without_ignored(prediction: Mask, truth: Mask) -> Mask:
+    return np.where(truth == IGNORE, 0, prediction) if truth.any() else prediction
