@@ -6,7 +6,18 @@ import warnings
 
 import typer
 
-from benchmark.cli import boards, cohorts, contract, listing, reports, runs, trained
+from benchmark.cli import (
+    boards,
+    cohorts,
+    contract,
+    doctor,
+    download,
+    export,
+    listing,
+    reports,
+    runs,
+    trained,
+)
 from benchmark.cli.options import StrictCommand
 
 app = typer.Typer(
@@ -20,6 +31,7 @@ for command in (
     *(runs.run, reports.status, reports.report),
     *(cohorts.check, cohorts.inspect, cohorts.split, runs.prepare, runs.fetch),
     *(trained.predict, trained.evaluate, reports.score, contract.test_model),
+    *(download.download, export.export, doctor.doctor),
 ):
     app.command(cls=StrictCommand)(command)
 app.command("list", cls=StrictCommand)(listing.list_registered)

@@ -65,6 +65,13 @@ Gpus = Annotated[str | None, Option(metavar="all|0,1", help="Run one job on each
 ValidateOnly = Annotated[
     bool, Option("--validate-only", help="Score validation slides, never test slides.")
 ]
+Folds = Annotated[
+    int | None,
+    Option(min=2, metavar="K", help="Cross-validate: test every patient once, in K folds."),
+]
+Name = Annotated[
+    str | None, Option("--name", metavar="NAME", help="The name of the experiment and its report.")
+]
 AuthorsLabels = Annotated[
     str | None,
     Option(

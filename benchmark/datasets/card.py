@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from benchmark.datasets.downloads.sources import Source
 from benchmark.errors import UserError, explain, read_toml, reading
 from benchmark.labels.class_map import IGNORE, MARKER, REGION, SKIP, ClassMap, spelling
 from benchmark.slides.slide import PLAUSIBLE_MPP
@@ -86,6 +87,7 @@ class Card(Strict):
     splits: dict[str, Path] = {}
     features: ImportedFeatures | None = None
     published: dict[str, int] = {}
+    sources: tuple[Source, ...] = ()
 
     root: Path
     file: Path

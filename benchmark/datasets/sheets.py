@@ -23,6 +23,7 @@ HEADINGS = {
     ),
     "mpp": ("mpp",),
     "split": ("split",),
+    "fold": ("fold",),
     **{flag: (flag,) for flag in ("include", "exclude", "negative", "partial")},
 }
 """For each column, the headings that mean it. The first that a table has is used."""

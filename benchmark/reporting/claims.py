@@ -11,9 +11,9 @@ from benchmark.reporting.comparisons import Analysis, shown, shown_p
 from benchmark.reporting.document import Table, line
 from benchmark.reporting.published import obstacles
 from benchmark.reporting.results_table import Column, ResultsRow
+from benchmark.scoring.format1 import PAPER_SCALE
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.statistics import LEVEL, Interval, effect_over_seeds, holm
-from benchmark.settings import SCALES
 
 Verdict = Literal["supported", "contradicted", "inconclusive", "not run"]
 OURS = "transunet+gncaf"
@@ -218,7 +218,7 @@ def _rows_for(
     if not (better := analysis.reference(contrast.better, column)):
         return
     own = better.results(column.name)[0].run.settings
-    default = SCALES["paper"].model_dump()
+    default = PAPER_SCALE
     # A row that is itself an ablation cannot stand for the paper's model.
     if any(
         own.get(name, default[name]) != default[name] for name in ("aggregation", "fusion", "hops")

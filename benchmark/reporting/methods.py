@@ -6,9 +6,9 @@ from typing import Any
 
 from benchmark.reporting.caveats import SHARED_START, damage_remarks, unknown_patients
 from benchmark.reporting.results_table import Column, ResultsTable
+from benchmark.scoring.format1 import PAPER_SCALE
 from benchmark.scoring.names import SCOPE_MEANINGS, Scope
 from benchmark.scoring.results import CohortRecord, RunRecord
-from benchmark.settings import SCALES
 from benchmark.text import as_typed, counted, some
 
 TCGA_REMARKS = {True: "Pretrained on TCGA", False: "", None: "Not known to be free of TCGA"}
@@ -109,7 +109,7 @@ def departures_from_the_paper(outcomes: Sequence[ResultsTable]) -> list[str]:
                     f"{cohort.mpp:g} µm/px, not 256 px at 1."
                 )
     labelled = [pair for outcome in outcomes for pair in outcome.records]
-    for name, default in SCALES["paper"].model_dump().items():
+    for name, default in PAPER_SCALE.items():
         readers = [
             (row.label, record.settings[name])
             for row, record in labelled

@@ -24,8 +24,8 @@ from benchmark.prediction import predict
 from benchmark.prediction.evaluation import evaluate, held_out_cohort
 from benchmark.prediction.folder import export
 from benchmark.scoring.metrics import mean_scores
-from benchmark.scoring.results import Result
 from benchmark.scoring.predictor import Patch
+from benchmark.scoring.results import Result
 from benchmark.workspace import Workspace
 
 MPP = 0.9173

@@ -22,9 +22,9 @@ from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.methods import methods, notes
 from benchmark.reporting.results_table import load_table, table_of
 from benchmark.scoring.cohorts import describe_cohort, save_seen_patients
+from benchmark.scoring.predictor import Patch
 from benchmark.scoring.results import RunRecord, has_result, result_file
 from benchmark.scoring.seen import SEEN_FILE, SeenPatients
-from benchmark.scoring.predictor import Patch
 from benchmark.storage import atomic_write_text, sha256
 
 ROWS = [("unet", 0.5), ("unet+gncaf", 0.7)]

@@ -7,11 +7,11 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 import torch
+from benchmark.execution.jobs import PRELOADED
 from support.files import CARD, feature, geojson, square, write, write_sparse_slide
 from support.models import EIGHT
 
 from benchmark.datasets.store import feature_file
-from benchmark.execution.jobs import PRELOADED
 from benchmark.execution.prepare import Preparation
 from benchmark.experiment.plan import RunOptions, make_plans
 from benchmark.inference.model import Predictor

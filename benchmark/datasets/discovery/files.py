@@ -41,6 +41,7 @@ class Entry:
     partial: bool = False
     has_patient: bool = False
     """If no file says who the patient is, `patient` holds the slide's own id."""
+    fold: str | None = None
 
 
 class Discovery:
@@ -177,6 +178,7 @@ class Discovery:
                 negative=self._lists["negative"].holds(path.name) or listing.negative,
                 partial=self._lists["partial"].holds(path.name) or listing.partial,
                 has_patient=bool(listing.patient),
+                fold=listing.fold,
             )
         )
 

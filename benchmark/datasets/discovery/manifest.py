@@ -25,6 +25,7 @@ class Listing:
     excluded: bool = False
     negative: bool = False
     partial: bool = False
+    fold: str | None = None
 
 
 @dataclass
@@ -85,6 +86,7 @@ def _listing(name: str, row: dict[str, str]) -> Listing:
         excluded=flag("exclude") or ("include" in row and not flag("include")),
         negative=flag("negative"),
         partial=flag("partial"),
+        fold=given.get("fold"),
     )
 
 

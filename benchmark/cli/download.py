@@ -1,0 +1,5 @@
+"""`download`."""
+
+
+def download() -> None:
+    raise NotImplementedError

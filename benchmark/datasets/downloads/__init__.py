@@ -1,0 +1,1 @@
+"""Getting a public cohort from its providers."""
