@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ BACKGROUND_PER_SLIDE = 256
 
 Selection = Literal["pool", "annotated", "tissue"]
 """What training draws from; the patches that hold foreground; all patches."""
+WIDER: dict[Selection, Selection] = {"annotated": "pool", "pool": "tissue"}
+"""The next selection that holds all of this one's patches."""
 
 
 class View(NamedTuple):
@@ -35,7 +38,7 @@ class SlidePatches:
     """
 
     def __init__(self, slide: IndexedSlide, selection: Selection, reach: int = 0) -> None:
-        self.slide = slide
+        self.slide, self._selection, self._reach = slide, selection, reach
         self.grid, counts = slide.layout()
         foreground = counts[:, 1:].sum(axis=1) > 0
         chosen = np.full(len(self.grid), selection == "tissue") | foreground
@@ -50,7 +53,7 @@ class SlidePatches:
         self.foreground = foreground[chosen]
         self._digest = digest(self.indices.tobytes())
         self._rows: dict[View | None, ArrayFile] = {}
-        self._stored: dict[View | None, bool] = {}
+        self._stored: dict[View | None, tuple[ArrayFile, NDArray[np.intp]] | None] = {}
         self._reader: tuple[Watch, Slide] | None = None
         self._truth: tuple[Watch, Truth] | None = None
 
@@ -70,15 +73,31 @@ class SlidePatches:
         return self._rows[view]
 
     def missing(self, views: Sequence[View | None]) -> list[View | None]:
-        return [view for view in views if not self.rows(view).is_complete()]
+        return [view for view in views if not self._find(view)]
 
     def read(self, rows: Iterable[int], view: View | None) -> NDArray[Any]:
         """From the store if it has this view, and otherwise from the slide."""
         if view not in self._stored:
-            self._stored[view] = self.rows(view).is_complete()
-        if self._stored[view]:
-            return self.rows(view).read(rows)
+            found = self._find(view)
+            self._stored[view] = found and (found[0], np.searchsorted(found[1], self.indices))
+        if stored := self._stored[view]:
+            file, places = stored
+            return file.read(places[row] for row in rows)
         return np.array([self.extract(row, view) for row in rows])
+
+    def _find(self, view: View | None) -> tuple[ArrayFile, NDArray[np.intp]] | None:
+        """A stored file with these patches, and all the patches that it holds.
+
+        A wider selection's will do, so a slide that folds use in several ways is stored once.
+        """
+        if self.rows(view).is_complete():
+            return self.rows(view), self.indices
+        return self._wider._find(view) if self._wider is not None else None
+
+    @cached_property
+    def _wider(self) -> "SlidePatches | None":
+        wider = WIDER.get(self._selection)
+        return wider and SlidePatches(self.slide, wider, self._reach)
 
     def extract(self, row: int, view: View | None) -> NDArray[Any]:
         """One patch from the slide and label files, which stay open until `close`."""
@@ -116,14 +135,22 @@ class ExtractionJob(NamedTuple):
     views: Sequence[View | None]
     reach: int = 0
 
-    def bytes_to_write(self) -> int:
+    def unfilled(self) -> list[tuple["ExtractionJob", int]]:
+        """A job for each view that is not stored yet, with its size in bytes."""
         patches = SlidePatches(self.slide, self.selection, self.reach)
-        return sum(patches.rows(view).size for view in patches.missing(self.views))
+        sizes = {view: patches.rows(view).size for view in patches.missing(self.views)}
+        return [(self._replace(views=[view]), size) for view, size in sizes.items() if size]
 
     def fill(self) -> None:
         with closing(SlidePatches(self.slide, self.selection, self.reach)) as patches:
             for view in patches.missing(self.views):
                 patches.rows(view).write(patches.extract(row, view) for row in range(len(patches)))
+
+
+def fill_slide(jobs: Sequence[ExtractionJob]) -> None:
+    """The jobs of one slide. The widest come first, since they may leave the others no work."""
+    for job in sorted(jobs, key=lambda job: job.selection != "tissue"):
+        job.fill()
 
 
 def feature_file(slide: IndexedSlide, encoder_key: str, width: int) -> ArrayFile:

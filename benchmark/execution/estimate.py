@@ -146,7 +146,7 @@ def _run_seconds(run: Run, subset: HeldOut, timing: Timing) -> float:
 
 def _preparing_seconds(preparation: Preparation, devices: Sequence[Device]) -> float:
     seconds, by_byte = 0.0, dict[object, float]()
-    for job, size in preparation.required + preparation.optional:
+    for job, size in preparation.patches:
         if (kind := (job.slide.card.name, *job.views)) not in by_byte:
             patches = SlidePatches(job.slide, "tissue")
             row_bytes = sum(patches.rows(view).row_bytes for view in job.views)

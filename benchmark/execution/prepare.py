@@ -1,8 +1,9 @@
 """Storing, once, the patches and features that the planned runs will read."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from rich.filesize import decimal
@@ -11,7 +12,14 @@ from benchmark.console import say
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.splits import Subset
-from benchmark.datasets.store import ExtractionJob, Selection, View, feature_file, imported_features
+from benchmark.datasets.store import (
+    ExtractionJob,
+    Selection,
+    View,
+    feature_file,
+    fill_slide,
+    imported_features,
+)
 from benchmark.errors import UserError
 from benchmark.experiment.config import Run
 from benchmark.parallel import for_each
@@ -28,7 +36,10 @@ OPTIONAL_DISK_SHARE = 0.5
 
 @dataclass
 class Preparation:
-    """What is needed and not stored yet, with its size in bytes."""
+    """What is needed and not stored yet, with its size in bytes.
+
+    Cohorts may share slides, as folds do. Each slide's files are then listed once.
+    """
 
     workspace: Workspace
     required: list[tuple[ExtractionJob, int]] = field(default_factory=list)
@@ -51,10 +62,14 @@ class Preparation:
             jobs = (
                 ExtractionJob(slide, selection, views, reach) for slide in cohort.subset(slides)
             )
-            return [(job, size) for job in jobs if (size := job.bytes_to_write())]
+            return [part for job in jobs for part in job.unfilled()]
 
-        self.required += unfilled("train", "pool") + unfilled("validation", "annotated")
-        self.optional += unfilled(subset, "tissue")
+        required = unfilled("train", "pool") + unfilled("validation", "annotated")
+        # The pool holds the annotated patches, and as the later it takes their place.
+        required = sorted(self.required + required, key=lambda part: part[0].selection == "pool")
+        self.required = list({(*_view_of(j), j.reach): (j, size) for j, size in required}.values())
+        optional = self.optional + unfilled(subset, "tissue")
+        self.optional = list({_view_of(job): (job, size) for job, size in optional}.values())
 
     def add_features(self, cohort: Cohort, subset: HeldOut, source: FeatureSource) -> None:
         slides = (
@@ -68,7 +83,12 @@ class Preparation:
                 for each in slides
                 if not feature_file(each, source.key, source.width).is_complete()
             ]
-        self.features += [(source, slides)] if slides else []
+        listed = next((known for each, known in self.features if _alike(each, source)), None)
+        if listed is not None:
+            known = {slide.index.pixels_key for slide in listed}
+            listed += [slide for slide in slides if slide.index.pixels_key not in known]
+        elif slides:
+            self.features.append((source, list(slides)))
 
     def add_models(self, cohort: Cohort, subset: HeldOut, models: Sequence[ModelConfig]) -> None:
         views = {view for model in models for view in views_of(model.spec, model.network).values()}
@@ -83,11 +103,12 @@ class Preparation:
 
     def shards(self, count: int) -> list["Preparation"]:
         """At most `count` parts that can be run side by side."""
+        places = {slide: number % count for number, slide in enumerate(self._jobs_by_slide())}
         shards = [
             Preparation(
                 self.workspace,
-                self.required[number::count],
-                self.optional[number::count],
+                [part for part in self.required if places[part[0].slide.index.key] == number],
+                [part for part in self.optional if places[part[0].slide.index.key] == number],
                 [
                     (source, mine)
                     for source, slides in self.features
@@ -107,7 +128,14 @@ class Preparation:
 
     @property
     def optional_bytes(self) -> int:
-        return sum(size for _, size in self.optional)
+        """On top of the required ones."""
+        return sum(size for _, size in self.patches) - sum(size for _, size in self.required)
+
+    @property
+    def patches(self) -> list[tuple[ExtractionJob, int]]:
+        """What will be written. All of a slide's patches make a file of some of them needless."""
+        whole = {_view_of(job) for job, _ in self.optional}
+        return [part for part in self.required if _view_of(part[0]) not in whole] + self.optional
 
     def fit_on_disk(self, runs_bytes: int = 0) -> None:
         """Refuse work that would fill a disk, and give up the optional patches if it is short."""
@@ -131,11 +159,13 @@ class Preparation:
 
     def run(self, devices: Sequence[Device]) -> None:
         self._encode(devices)
-        for_each(
-            "Storing patches",
-            ExtractionJob.fill,
-            [job for job, _ in self.required + self.optional],
-        )
+        for_each("Storing patches", fill_slide, list(self._jobs_by_slide().values()))
+
+    def _jobs_by_slide(self) -> dict[str, list[ExtractionJob]]:
+        jobs = defaultdict(list)
+        for job, _ in self.patches:
+            jobs[job.slide.index.key].append(job)
+        return jobs
 
     def _encode(self, devices: Sequence[Device]) -> None:
         jobs = []
@@ -150,6 +180,15 @@ class Preparation:
         for index, failure in run_jobs("Encoding patches", jobs, devices):
             if failure:
                 raise UserError(f"Encoding failed ({jobs[index].label}): {failure.message}")
+
+
+def _view_of(job: ExtractionJob) -> tuple[object, ...]:
+    return job.slide.index.key, *job.views
+
+
+def _alike(one: FeatureSource, other: FeatureSource) -> bool:
+    """Whether their keys are equal. Those need the weights, which a dry run does not fetch."""
+    return replace(one, encoder=None) == replace(other, encoder=None)
 
 
 def _import(source: FeatureSource, slide: IndexedSlide) -> None:

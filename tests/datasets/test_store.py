@@ -41,7 +41,7 @@ def test_stored_patches_equal_streamed_ones_and_a_truncated_file_is_rebuilt(root
     slide = load(make_cohort(root), workspace).slides[0]
     streamed = [SlidePatches(slide, "tissue").read(range(6), view).tobytes() for view in VIEWS]
     (order := ExtractionJob(slide, "tissue", VIEWS)).fill()
-    assert stored_bytes(slide) == streamed and order.bytes_to_write() == 0
+    assert stored_bytes(slide) == streamed and not order.unfilled()
 
     for file in workspace.cache.rglob("*.*"):
         file.write_bytes(file.read_bytes()[:50])
