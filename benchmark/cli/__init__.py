@@ -29,7 +29,7 @@ app = typer.Typer(
 )
 for command in (
     *(runs.run, reports.status, reports.report),
-    *(cohorts.check, cohorts.inspect, cohorts.split, runs.prepare, runs.fetch),
+    *(cohorts.check, cohorts.inspect, cohorts.split, prepare.prepare, runs.fetch),
     *(trained.predict, trained.evaluate, reports.score, contract.test_model),
     *(download.download, export.export, doctor.doctor),
 ):

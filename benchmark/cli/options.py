@@ -13,7 +13,6 @@ from typer import BadParameter, Option
 from typer.core import TyperCommand
 
 WORKDIR = Path("work_dirs")
-MAX_SEED = 2**31 - 1
 
 
 class ScaleChoice(StrEnum):
@@ -106,12 +105,32 @@ def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
     return parsed
 
 
+def model_options(
+    scale: str | None,
+    models: str | None,
+    changes: list[str] | None,
+    encoder: str | None,
+    weights: list[str] | None,
+    plugins: list[Path] | None,
+) -> dict[str, Any]:
+    """The flags that choose and change models, as the Python API's arguments."""
+    return {
+        "scale": scale and str(scale),
+        "models": names(models),
+        "settings": pairs(
+            "--set", [*(changes or ()), *([f"encoder={encoder}"] if encoder else ())]
+        ),
+        "weights": pairs("--weights", weights),
+        "plugins": plugins or (),
+    }
+
+
 def names(text: str | None) -> list[str]:
     return (text or "").replace(",", " ").split()
 
 
 def seeds(text: str | None) -> list[int]:
-    if not all(seed.isdecimal() and int(seed) <= MAX_SEED for seed in names(text)):
+    if not all(seed.isdecimal() and len(seed) < 20 for seed in names(text)):
         raise BadParameter(
             f"{text!r} is not a list of whole numbers, like 0,1,2.", param_hint="--seeds"
         )

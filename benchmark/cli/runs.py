@@ -1,14 +1,11 @@
 """`run`, and its first two stages alone: `fetch` and `prepare`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import BadParameter, Exit, Option
 
 from benchmark.cli import options as flags
-
-if TYPE_CHECKING:
-    from benchmark.experiment.plan import RunOptions
 
 
 def run(
@@ -46,7 +43,6 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Check, prepare, train, score and report. Without --data, run the demo on drawn slides."""
-    from dataclasses import replace
 
     from benchmark.cli import output
     from benchmark.cli.dry_run import show_plans
@@ -55,6 +51,7 @@ def run(
     from benchmark.execution.local import Local
     from benchmark.execution.site import read_site
     from benchmark.execution.slurm import Slurm
+    from benchmark.experiment.options import RunOptions
     from benchmark.experiment.plan import make_plans
     from benchmark.experiment.suite import find_suite
     from benchmark.reporting.report import write_report
@@ -64,8 +61,8 @@ def run(
 
     workspace = Workspace.at(workdir, cache)
     scale = scale or flags.ScaleChoice("paper" if data else "demo")
-    choices = replace(
-        _choices(scale, models, changes, encoder, weights, plugins),
+    choices = RunOptions.of(
+        **flags.model_options(scale, models, changes, encoder, weights, plugins),
         rows=flags.names(rows),
         seeds=flags.seeds(seeds),
         subset="validation" if validate_only else "test",
@@ -108,11 +105,14 @@ def fetch(
     as_json: flags.Json = False,
 ) -> None:
     """Download every weight that a suite needs, for compute nodes with no network."""
+    from benchmark.experiment.options import RunOptions
     from benchmark.experiment.plan import plans_for
     from benchmark.workspace import Workspace
 
     with flags.keeping_stdout_clean():
-        choices = _choices(scale, models, changes, encoder, weights, plugins)
+        choices = RunOptions.of(
+            **flags.model_options(scale, models, changes, encoder, weights, plugins)
+        )
         plans = plans_for(suite, choices, Workspace.at(flags.WORKDIR))
         for plan in plans:
             plan.note_weights()
@@ -124,73 +124,3 @@ def fetch(
         )
     else:
         print("\n".join(f"{file.name}: {file.path}" for file in files) or "No weights are needed.")
-
-
-def prepare(
-    data: flags.SomeData,
-    encoder: flags.EncoderName = None,
-    scale: Annotated[flags.ScaleChoice, Option()] = flags.ScaleChoice.paper,
-    models: Annotated[
-        str | None,
-        Option(metavar="A,B", help="Store the views of these models.", show_default="Table 1's"),
-    ] = None,
-    changes: flags.Changes = None,
-    weights: flags.Weights = None,
-    plugins: flags.Plugins = None,
-    splits: flags.Splits = None,
-    device: flags.DeviceName = None,
-    gpus: flags.Gpus = None,
-    workdir: flags.Workdir = flags.WORKDIR,
-    cache: flags.Cache = None,
-    as_json: flags.Json = False,
-) -> None:
-    """Store a cohort's patches, and its features if an encoder is named."""
-    from benchmark.execution.launch import prepare_only
-    from benchmark.training.device import choose_devices
-    from benchmark.workspace import Workspace
-
-    workspace = Workspace.at(workdir, cache)
-    choices = _choices(scale, models, changes, encoder, weights, plugins)
-    devices = choose_devices(device, scale == "demo", gpus=gpus)
-    with flags.keeping_stdout_clean():
-        cohorts = prepare_only(choices, data, splits or [], workspace, devices)
-    stored = [
-        {
-            "dataset": c.card.name,
-            "slides": len(c.slides),
-            "patches": sum(s.index.patches for s in c.slides),
-        }
-        for c in cohorts
-    ]
-    if as_json:
-        flags.print_json({"cache": workspace.cache, "cohorts": stored})
-    else:
-        for each in stored:
-            print(
-                "{dataset}: {slides} slides with {patches:,} tissue patches".format(**each),
-                f"are ready in {workspace.cache}.",
-            )
-
-
-def _choices(
-    scale: str,
-    models: str | None,
-    changes: list[str] | None,
-    encoder: str | None,
-    weights: list[str] | None,
-    plugins: list[Path] | None,
-) -> "RunOptions":
-    from benchmark.experiment.plan import RunOptions
-
-    return RunOptions(
-        scale="demo" if scale == "demo" else "paper",
-        models=flags.names(models),
-        settings=flags.pairs(
-            "--set", [*(changes or ()), *([f"encoder={encoder}"] if encoder else ())]
-        ),
-        weights={
-            name: Path(file).expanduser()
-            for name, file in flags.pairs("--weights", weights).items()
-        },
-        plugins=tuple(plugins or ()),
-    )

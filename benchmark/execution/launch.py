@@ -5,12 +5,10 @@ from typing import Protocol
 
 from benchmark.console import say
 from benchmark.datasets.card import built_in_card, built_in_names
-from benchmark.datasets.cohort import Cohort
-from benchmark.datasets.loading import find_cards, load_valid_cohorts
 from benchmark.execution.estimate import check_pretrained_weights, runs_bytes
 from benchmark.execution.prepare import Preparation
 from benchmark.experiment.config import Run
-from benchmark.experiment.plan import Plan, RunOptions, plans_for
+from benchmark.experiment.plan import Plan
 from benchmark.reporting.results_table import (
     Column,
     ResultsRow,
@@ -19,11 +17,6 @@ from benchmark.reporting.results_table import (
     read_failure,
 )
 from benchmark.scoring.results import FAILURE_FILE, HeldOut, demo_notice
-from benchmark.training.device import Device
-from benchmark.training.model_config import views_of
-from benchmark.training.settings import EncoderOptions
-from benchmark.training.sources import IMPORTED
-from benchmark.workspace import Workspace
 
 
 class Executor(Protocol):
@@ -74,33 +67,6 @@ def launch(
         left.remove(run.folder)
         gather_finished_rows()
     return tables
-
-
-def prepare_only(
-    options: RunOptions,
-    data: Sequence[str],
-    splits: Sequence[str],
-    workspace: Workspace,
-    devices: Sequence[Device],
-) -> list[Cohort]:
-    """Store what Table 1's models read, with features only if `options` names an encoder."""
-    [plan] = plans_for("table1", options, workspace)
-    network, recipe, *_ = plan.rows[0].settings
-    encoding = EncoderOptions.at(options.scale, options.settings)
-    if "encoder" in options.settings and encoding.encoder != IMPORTED:
-        plan.sources.encoder(encoding)
-        plan.sources.require_all()
-    cohorts = load_valid_cohorts(find_cards(data), splits, workspace)
-    views = {view for row in plan.rows for view in views_of(row.spec, network).values()}
-    preparation = Preparation(workspace)
-    for cohort in cohorts:
-        preparation.add_patches(cohort, "test", [None, *sorted(views)])
-        if "encoder" in options.settings:
-            source = plan.sources.features(encoding, recipe.fast, cohort)
-            preparation.add_features(cohort, "test", plan.prober.with_revision(source))
-    preparation.fit_on_disk()
-    preparation.run(devices)
-    return cohorts
 
 
 def empty_table(plan: Plan) -> ResultsTable:

@@ -1,9 +1,7 @@
 """From a suite and the user's options to the runs that fill its tables."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from baselines.plugins import load_plugins
 from baselines.registry import ModelSpec, find_model, models
@@ -14,10 +12,10 @@ from benchmark.datasets.loading import demo_cards, find_cards, load_valid_cohort
 from benchmark.errors import UserError
 from benchmark.experiment.config import Run, RunConfig
 from benchmark.experiment.identity import Prober
+from benchmark.experiment.options import RunOptions
 from benchmark.experiment.suite import Row, Suite, find_suite
 from benchmark.reporting.results_table import check_declared
-from benchmark.scoring.results import HeldOut, demo_notice
-from benchmark.settings import ScaleName
+from benchmark.scoring.results import demo_notice
 from benchmark.text import as_typed, some
 from benchmark.training.model_config import ModelConfig
 from benchmark.training.settings import Settings, check_settings, encoder_name
@@ -26,21 +24,6 @@ from benchmark.workspace import Workspace
 from gncaf.encoders import ENCODERS
 
 DEFAULT_SEEDS = {"paper": (0, 1, 2), "demo": (0,)}
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """What the user asked for, beyond the suite and the data."""
-
-    scale: ScaleName
-    models: Sequence[str] = ()
-    rows: Sequence[str] = ()
-    seeds: Sequence[int] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    weights: Mapping[str, Path] = field(default_factory=dict)
-    plugins: Sequence[Path] = ()
-    subset: HeldOut = "test"
-    authors_labels: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -113,7 +96,7 @@ class Plan:
         filled in by several commands."""
         if not (self.options.models or self.options.rows):
             return self
-        options = replace(self.options, models=(), rows=())
+        options = self.options.model_copy(update={"models": [], "rows": []})
         whole = Plan(self.suite, options, self.sources, self.prober)
         asked = {row.template: row for row in self.rows}
         order = [row.template for row in whole.rows] + list(asked)

@@ -1,0 +1,1 @@
+"""The Python API, which `benchmark` exposes and the commands call."""
