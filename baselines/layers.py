@@ -53,28 +53,6 @@ class TransposedUp(nn.Module):
         return self.merge(torch.cat([skip, self.up(deeper)], dim=1))
 
 
-class Bilinear2x(nn.Module):
-    """Bilinear doubling with aligned corners.
-
-    On a GPU the deterministic gradient of `interpolate` is very slow, so there the same map is
-    applied as two matrix products.
-    """
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda:
-            return double_by_matrices(x)
-        return nn.functional.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True)
-
-
-def double_by_matrices(x: Tensor) -> Tensor:
-    def weights(side: int) -> Tensor:
-        places = torch.linspace(0, side - 1, 2 * side, device=x.device)
-        distance = (places[:, None] - torch.arange(side, device=x.device)).abs()
-        return (1 - distance).clamp(min=0).to(x.dtype)
-
-    return weights(x.shape[-2]) @ x @ weights(x.shape[-1]).T
-
-
 def init_linear(module: nn.Module) -> None:
     """The usual start of a transformer's linear layers, for `Module.apply`."""
     if isinstance(module, nn.Linear):

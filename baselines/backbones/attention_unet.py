@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from baselines.layers import UNetEncoder, conv_bn_relu, double_conv
 from baselines.registry import register
 from baselines.scale import Scale
+from baselines.upsampling import Nearest2x
 
 
 def _project(inputs: int, outputs: int) -> nn.Sequential:
@@ -19,7 +20,7 @@ class GatedUp(nn.Module):
 
     def __init__(self, deeper: int, width: int) -> None:
         super().__init__()
-        self.up = nn.Sequential(nn.Upsample(scale_factor=2), conv_bn_relu(deeper, width, bias=True))
+        self.up = nn.Sequential(Nearest2x(), conv_bn_relu(deeper, width, bias=True))
         self.from_signal = _project(width, width // 2)
         self.from_skip = _project(width, width // 2)
         self.gate = nn.Sequential(nn.ReLU(), _project(width // 2, 1), nn.Sigmoid())

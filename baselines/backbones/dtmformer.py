@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from baselines.layers import Bilinear2x, conv_bn_relu, init_linear
+from baselines.layers import conv_bn_relu, init_linear
 from baselines.losses import IGNORED
 from baselines.registry import register
 from baselines.scale import Scale, heads
+from baselines.upsampling import Bilinear2x, Nearest2x, double_nearest
 
 CELL = 8
 KEY_SIDE = 4
@@ -65,7 +66,7 @@ class Clusters:
         return functional.avg_pool2d(to_map(self.spread(merged)), 2)
 
     def collect(self, half_map: Tensor) -> Tensor:
-        return self.mean(to_tokens(functional.interpolate(half_map, scale_factor=2)))
+        return self.mean(to_tokens(double_nearest(half_map)))
 
 
 @torch.no_grad()
@@ -170,7 +171,7 @@ class Round(nn.Module):
         )
         self.dense_norm = nn.LayerNorm(width)
         self.project = nn.Linear(width, wide, bias=False)
-        self.local = nn.Sequential(nn.Conv2d(width, wide, 3, 2, 1), nn.Upsample(scale_factor=2))
+        self.local = nn.Sequential(nn.Conv2d(width, wide, 3, 2, 1), Nearest2x())
         self.merge_norm = nn.LayerNorm(wide)
         self.score = nn.Linear(wide, 1)
         self.merged = nn.ModuleList(
@@ -228,6 +229,7 @@ def saliency_loss(saliency: Tensor, mask: Tensor) -> Tensor:
     title="DTMFormer",
     bottleneck="bottleneck",
     auxiliary_loss=saliency_loss,
+    version="2",
 )
 class DTMFormer(nn.Module):
     def __init__(self, num_classes: int, scale: Scale) -> None:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from baselines.layers import (
-    Bilinear2x,
     TransposedUp,
     conv_bn_relu,
     drop_rates,
@@ -16,6 +15,7 @@ from baselines.layers import (
 )
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale, heads
+from baselines.upsampling import Bilinear2x
 from gncaf import Bottleneck
 from gncaf.pixels import IMAGENET
 from gncaf.weights import HubWeights, State, without

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from baselines.registry import register
 from baselines.scale import Scale
+from baselines.upsampling import Nearest2x
 
 WIDE_VIEW = 4
 WIDTHS = (32, 64, 128, 256, 320)
@@ -52,7 +53,7 @@ class Branch(nn.Module):
         self.encoder = nn.ModuleList(_block(a, b) for a, b in pairwise([3, *widths]))
         levels = list(pairwise([widths[-1] + hooked, *widths[-2::-1]]))[:depth]
         self.ups = nn.ModuleList(
-            nn.Sequential(nn.Upsample(scale_factor=2), _conv(deeper, width), nn.LeakyReLU(0.1))
+            nn.Sequential(Nearest2x(), _conv(deeper, width), nn.LeakyReLU(0.1))
             for deeper, width in levels
         )
         self.decoder = nn.ModuleList(_block(2 * width, width) for _, width in levels)

@@ -7,6 +7,7 @@ from torch import nn
 
 from baselines.registry import register
 from baselines.scale import Scale
+from baselines.upsampling import replace_upsampling
 
 Arguments = Mapping[str, Any]
 
@@ -24,8 +25,8 @@ def register_monai(
         from monai.networks import nets
 
         own = arguments(scale) if callable(arguments) else arguments
-        return getattr(nets, network)(
-            spatial_dims=2, in_channels=3, out_channels=num_classes, **own
+        return replace_upsampling(
+            getattr(nets, network)(spatial_dims=2, in_channels=3, out_channels=num_classes, **own)
         )
 
 

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from baselines.layers import Bilinear2x, UNetEncoder, double_conv
+from baselines.layers import UNetEncoder, double_conv
 from baselines.registry import register
 from baselines.scale import Scale
+from baselines.upsampling import Bilinear2x
 
 LOSS_WEIGHT = 0.015
 Maps = tuple[list[Tensor], list[Tensor]]

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from baselines.layers import Bilinear2x, conv_bn_relu
+from baselines.layers import conv_bn_relu
 from baselines.registry import register
 from baselines.scale import Scale
+from baselines.upsampling import Bilinear2x, resize_bilinear
 from gncaf.encoders import PatchEncoder
 
 
@@ -24,9 +25,7 @@ class TokenDecoder(nn.Module):
         )
 
     def forward(self, image: Tensor) -> Tensor:
-        return functional.interpolate(
-            self.decoder(self._tokens(image)), image.shape[-1], mode="bilinear"
-        )
+        return resize_bilinear(self.decoder(self._tokens(image)), (image.shape[2], image.shape[3]))
 
     def _tokens(self, image: Tensor) -> Tensor:
         resized = functional.interpolate(image, self.encoder.size, mode="bilinear", antialias=True)

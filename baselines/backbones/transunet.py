@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from baselines.layers import Bilinear2x, conv_bn_relu, double_conv, require_full_width
+from baselines.layers import conv_bn_relu, double_conv, require_full_width
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale, heads
+from baselines.upsampling import Bilinear2x
 from gncaf import Bottleneck
 from gncaf.pixels import HALF
 from gncaf.weights import HubWeights, State, under
