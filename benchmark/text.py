@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -26,6 +26,14 @@ def as_typed(settings: Mapping[str, object]) -> str:
         f"{name}={str(value).lower() if isinstance(value, bool) else value}"
         for name, value in settings.items()
     )
+
+
+def columns(rows: Sequence[Sequence[str]], right: bool = False) -> str:
+    """Rows as aligned text. With `right`, all columns but the first are aligned as numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pad = str.rjust if right else str.ljust
+    lines = ([first.ljust(widths[0]), *map(pad, rest, widths[1:])] for first, *rest in rows)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

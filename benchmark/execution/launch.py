@@ -99,6 +99,7 @@ def empty_table(plan: Plan) -> ResultsTable:
     ]
     return ResultsTable(
         suite=plan.suite.name,
+        study=plan.suite.study,
         title=plan.suite.title,
         notice=demo_notice(synthetic, options.scale),
         synthetic=synthetic,

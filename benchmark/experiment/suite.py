@@ -3,17 +3,14 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from benchmark.errors import UserError, explain, read_toml
+from benchmark.errors import UserError
 from benchmark.scoring.names import METRICS, Metric
+from benchmark.studies.study import Strict, built_in_suites, read_file, read_study, study_folder
 
-BUILT_IN = Path(__file__).parents[1] / "studies/gncaf/suites"
 
-
-class Row(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Row(Strict):
     model: str
     label: str | None = None
     """`{encoder}` in it stands for the encoder that runs."""
@@ -32,9 +29,7 @@ class Row(BaseModel):
         return {"model": value} if isinstance(value, str) else value
 
 
-class Suite(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Suite(Strict):
     format: Literal[1] = 1
     name: str
     title: str
@@ -42,13 +37,19 @@ class Suite(BaseModel):
     metrics: tuple[Metric, ...] = Field(METRICS, min_length=1)
     rows: tuple[Row, ...] = ()
     tables: tuple[str, ...] = ()
-    """Built-in suites to run in turn, in place of rows of its own."""
+    """Suites to run in turn (built-in ones, or its study's), in place of rows of its own."""
     settings: dict[str, Any] = {}
     takes_plugins: bool = False
     """Whether a user's own models get rows here without being named."""
     across: bool = False
-    """Whether reports set its rows side by side, as the paper's Tables 3 and 4 do."""
+    """Whether reports set its rows side by side."""
     demo_slides: int | None = Field(None, ge=3, le=100)
+    _study: Path | None = None
+
+    @property
+    def study(self) -> Path | None:
+        """The folder of the user's study that it belongs to."""
+        return self._study
 
     @property
     def parts(self) -> list["Suite"]:
@@ -62,23 +63,29 @@ class Suite(BaseModel):
         return self
 
 
-def built_in_suites() -> list[str]:
-    return sorted(file.stem for file in BUILT_IN.glob("*.toml"))
-
-
 def find_suite(name: str) -> Suite:
     """A built-in suite, or a user's file."""
-    file = BUILT_IN / f"{name.lower()}.toml" if name.lower() in built_in_suites() else Path(name)
+    built_in = built_in_suites()
+    file = built_in.get(name.lower(), Path(name)).absolute()
     if not file.is_file():
         raise UserError(
-            f"No suite is called {name!r}. Choose from {', '.join(built_in_suites())}, or give a "
-            "file."
+            f"No suite is called {name!r}. Choose from {', '.join(built_in)}, or give a file."
         )
-    keys = read_toml(file, "a suite")
-    try:
-        suite = Suite.model_validate({"name": file.stem, "title": file.stem} | keys)
-    except ValidationError as error:
-        raise UserError(f"{file} is not a valid suite: {explain(error)}.") from None
+    suite = read_file(Suite, file, name=file.stem, title=file.stem)
+    if file in built_in.values():
+        return suite
+    if folder := study_folder(file):
+        study = read_study(folder)
+        ids = [row.id for row in suite.rows]
+        for row in study.tables[suite.name].rows if suite.name in study.tables else ():
+            if ids.count(row.id) > 1:
+                raise UserError(
+                    f"{file}: several rows would meet the published row {row.id!r}. Give each a "
+                    "label that starts with a word of its own."
+                )
+        tables = tuple(str(file.with_name(f"{each}.toml")) for each in suite.tables)
+        suite = suite.model_copy(update={"name": f"{study.name}-{suite.name}", "tables": tables})
+        suite._study = folder
     # A user's suite must neither replace a built-in one's report nor meet its published figures.
-    is_borrowed = file.parent != BUILT_IN and suite.name.lower() in built_in_suites()
+    is_borrowed = suite.name.lower() in built_in
     return suite.model_copy(update={"name": f"own-{suite.name}"}) if is_borrowed else suite

@@ -84,6 +84,8 @@ class ResultsTable(Stored):
     """Stored as pointers to the runs' folders, and so small and never out of date."""
 
     suite: str
+    study: Path | None = None
+    """The folder of a user's study. A built-in study is found by the name of its suite."""
     title: str
     notice: str | None
     synthetic: bool = Field(alias="drawn")

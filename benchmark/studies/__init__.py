@@ -1,1 +1,1 @@
-"""Papers as data: their suites, published figures and claims."""
+"""Publications as data: their suites, published figures and claims."""
