@@ -14,6 +14,7 @@ from benchmark.cli import (
     download,
     export,
     listing,
+    prepare,
     reports,
     runs,
     trained,
