@@ -14,8 +14,8 @@ class Row(Strict):
     model: str
     label: str | None = None
     """`{encoder}` in it stands for the encoder that runs."""
-    settings: dict[str, Any] = {}
-    demo: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
+    demo: dict[str, Any] = Field(default_factory=dict)
     """Further settings, at demo scale only."""
 
     @property
@@ -38,7 +38,7 @@ class Suite(Strict):
     rows: tuple[Row, ...] = ()
     tables: tuple[str, ...] = ()
     """Suites to run in turn (built-in ones, or its study's), in place of rows of its own."""
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
     takes_plugins: bool = False
     """Whether a user's own models get rows here without being named."""
     across: bool = False
