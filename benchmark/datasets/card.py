@@ -32,6 +32,10 @@ def _as_names(value: object) -> list[object]:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 Mpp = Annotated[float, Field(ge=PLAUSIBLE_MPP[0], le=PLAUSIBLE_MPP[1])]
+Column = Literal[
+    "slide", "patient", "class", "mpp", "split", "fold", "include", "exclude", "negative", "partial"
+]
+Heading = Annotated[str, Field(pattern=r"[^\W_]")]
 
 
 class Strict(BaseModel):
@@ -71,6 +75,11 @@ class Card(Strict):
     skip: Names = ()
     region: Names = ()
     promote: Promotion | None = None
+    labels_within: Names = ()
+    instance_masks: bool = False
+    all_tissue: bool = False
+    identify_by: Literal["bytes", "pixels"] = "bytes"
+    archive: Names = ()
 
     include: Names = ()
     exclude: Names = ()
@@ -83,6 +92,8 @@ class Card(Strict):
     slide_id: str | None = None
     patient: str | None = None
     manifest: Path | None = None
+    manifest_pattern: Names = ()
+    columns: dict[Column, Heading] = {}
     split: Path | None = None
     splits: dict[str, Path] = {}
     features: ImportedFeatures | None = None
@@ -105,6 +116,10 @@ class Card(Strict):
     def _names_agree(self) -> Self:
         self.class_map()
         self.promotion()
+        if "class" in self.columns and not self.instance_masks:
+            raise ValueError("a `class` column is read only with instance_masks = true")
+        if self.all_tissue and self.features:
+            raise ValueError("all_tissue cannot apply to the patches of imported features")
         return self
 
     @property
@@ -232,6 +247,8 @@ def _validate(keys: dict[str, Any]) -> Card:
 
 
 def _existing(card: Card) -> Card:
-    if not card.root.is_dir():
+    if not card.root.exists():
         raise UserError(f"{card.root}, the data folder of {card.name}, does not exist.")
+    if not (card.root.is_dir() or card.root.suffix.lower() == ".zip"):
+        raise UserError(f"{card.root} cannot be the data of {card.name}. Give a folder or a zip.")
     return card

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -36,6 +37,7 @@ UNHEADED = ("", "unnamed0")
 BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "?", "unknown", "missing")
 
 Cells = list[list[str]]
+Meanings = Mapping[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -52,19 +54,25 @@ class Sheet:
         return UserError(f"{self.path}, row {row}: {cause}.")
 
 
-def read_sheet(path: Path, by_part: bool = False) -> Sheet:
+def read_sheet(path: Path, by_part: bool = False, named: Mapping[str, str] | None = None) -> Sheet:
     """The table under the first row that has a `slide` heading. With `by_part`, it may instead
-    have a column for each part of a split."""
+    have a column for each part of a split. `named` gives columns other headings than the usual."""
+    named = named or {}
+    own = {column: (_plain(heading),) for column, heading in named.items()}
+    meanings = {
+        column: tuple(name for name in names if (name,) not in own.values())
+        for column, names in HEADINGS.items()
+    } | own
     with reading(path, "a table (CSV in UTF-8, or xlsx)"):
         _check_size(path.stat().st_size)
         is_workbook = path.suffix.lower() == ".xlsx"
         sheets = [
             sheet
             for cells in (_worksheets(path) if is_workbook else _delimited(path))
-            if (sheet := _table(path, cells, by_part))
+            if (sheet := _table(path, cells, by_part, meanings))
         ]
     if not sheets:
-        raise UserError(f"{path} has no column headed 'slide'.")
+        raise UserError(f"{path} has no column headed {named.get('slide', 'slide')!r}.")
     if is_workbook and len(sheets) > 1:
         raise UserError(f"{path} has {len(sheets)} worksheets with a 'slide' column. Keep one.")
     sheet = max(sheets, key=lambda sheet: len(sheet.columns) + len(sheet.unused))
@@ -74,6 +82,10 @@ def read_sheet(path: Path, by_part: bool = False) -> Sheet:
         if row.get("slide") == "":
             raise sheet.error(number, "the slide is blank")
     return sheet
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold())
 
 
 def _check_size(size: int) -> None:
@@ -100,16 +112,16 @@ def _worksheets(path: Path) -> Iterator[Cells]:
         yield [["" if cell is None else str(cell) for cell in row[:MAX_COLUMNS]] for row in rows]
 
 
-def _table(path: Path, cells: Cells, by_part: bool) -> Sheet | None:
+def _table(path: Path, cells: Cells, by_part: bool, meanings: Meanings) -> Sheet | None:
     if len(cells) > MAX_ROWS:
         raise ValueError(f"it has over {MAX_ROWS:,} rows")
-    sheet = _under_header(path, cells, _slide_columns)
+    sheet = _under_header(path, cells, partial(_slide_columns, meanings))
     if by_part and not (sheet and "split" in sheet.columns):
         return _under_header(path, cells, _part_columns) or sheet
     return sheet
 
 
-def _places(headings: list[str], meanings: Mapping[str, tuple[str, ...]]) -> dict[str, int]:
+def _places(headings: list[str], meanings: Meanings) -> dict[str, int]:
     return {
         column: headings.index(name)
         for column, names in meanings.items()
@@ -118,8 +130,8 @@ def _places(headings: list[str], meanings: Mapping[str, tuple[str, ...]]) -> dic
     }
 
 
-def _slide_columns(headings: list[str]) -> dict[str, int]:
-    places = _places(headings, HEADINGS)
+def _slide_columns(meanings: Meanings, headings: list[str]) -> dict[str, int]:
+    places = _places(headings, meanings)
     # A line above the table may say "File", too.
     if "slide" not in places or (headings[places["slide"]] == "file" and len(places) == 1):
         return {}
@@ -141,7 +153,7 @@ def _under_header(
     path: Path, cells: Cells, columns_of: Callable[[list[str]], dict[str, int]]
 ) -> Sheet | None:
     for start, header in enumerate(cells):
-        headings = [re.sub(r"[\W_]+", "", cell.casefold()) for cell in header]
+        headings = [_plain(cell) for cell in header]
         if not (places := columns_of(headings)):
             continue
         named = [i for i in places.values() if headings[i]]

@@ -15,9 +15,11 @@ class SlideIndex(BaseModel, frozen=True):
     pixels_key: str
     """The same, but for the labels."""
     content: str
-    """A hash of all the slide's bytes."""
+    """A hash of all the slide's bytes, or of its pixels if the card identifies it by them."""
+    bytes_digest: str | None = None
+    """The hash of its bytes, where `content` is not that."""
     fingerprint: str
-    """A hash of a sample of them, by which boards and stored runs know the slide."""
+    """How boards and stored runs know the slide: by a sample of its bytes, or all its pixels."""
     labels_digest: str | None
     features_digest: str
     grid_digest: str

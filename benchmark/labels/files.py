@@ -5,6 +5,7 @@ import io
 import json
 import re
 import zipfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import Element
@@ -117,7 +118,10 @@ class LabelFile:
 def archive_members(path: Path) -> list[LabelFile]:
     with reading(path, "a zip archive"), zipfile.ZipFile(path) as archive:
         files = [LabelFile(path, name) for name in archive.namelist() if not name.endswith("/")]
-    return [file for file in files if not file.name.startswith(".")]
+    files = [file for file in files if not file.name.startswith(".")]
+    if twice := [file.member for file, count in Counter(files).items() if count > 1]:
+        raise UserError(f"{path} holds two files called {twice[0]}. Pack it again with one.")
+    return files
 
 
 def first_sign(content: bytes) -> bytes:

@@ -28,15 +28,24 @@ class LabelImage:
     is_empty = lacks_region = False
 
     def __init__(
-        self, path: Path, class_map: ClassMap, frame: Frame | None, unlabelled: int = BACKGROUND
+        self,
+        path: Path,
+        class_map: ClassMap,
+        frame: Frame | None,
+        unlabelled: int = BACKGROUND,
+        instance_class: int | None = None,
     ) -> None:
+        """With `instance_class`, values number objects, and all of them are of that class."""
         self.not_drawn: Counter[str] = Counter()
-        self._path, self._legend = path, class_map
+        self._path, self._class_map = path, class_map
         with reading(path, "a label image"), ExitStack() as on_failure:
             self._raster = raster = on_failure.enter_context(closing(open_raster(path)))
             self._downsample = _downsample(path, raster, frame)
-            kind = Planes if has_class_planes(raster, class_map) else Values
-            self._translate = kind(path, raster, class_map, unlabelled).translate
+            self._translate = (
+                Planes(path, raster, class_map, unlabelled)
+                if has_class_planes(raster, class_map)
+                else Values(path, raster, class_map, unlabelled, instance_class)
+            ).translate
             on_failure.pop_all()
         self._plain: dict[object, Mask] = {}
         tile_bytes = raster.level.tile_width * raster.level.tile_height
@@ -68,7 +77,7 @@ class LabelImage:
             for top in range(0, len(tile), ROWS_AT_ONCE):
                 counts += np.bincount(tile[top : top + ROWS_AT_ONCE].ravel(), minlength=256)
         areas = (counts * self._downsample**2).tolist()
-        return dict(zip(self._legend.classes[1:], areas[1:], strict=False))
+        return dict(zip(self._class_map.classes[1:], areas[1:], strict=False))
 
     def shape_counts(self) -> None:
         """An image has no outlines to count."""

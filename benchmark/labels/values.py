@@ -19,10 +19,21 @@ PIXELS_AT_ONCE = 1 << 20
 
 
 class Values:
-    """A value is a position among the classes unless the legend names it, as "255" or "#ff0000"."""
+    """A value is a position among the classes unless the card names it, as "255" or "#ff0000".
 
-    def __init__(self, path: Path, raster: Raster, class_map: ClassMap, unlabelled: int) -> None:
-        self._path, self._legend, self._unlabelled = path, class_map, unlabelled
+    In an instance mask it is instead the number of an object, whose class is `instance_class`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        raster: Raster,
+        class_map: ClassMap,
+        unlabelled: int,
+        instance_class: int | None = None,
+    ) -> None:
+        self._instance_class = instance_class
+        self._path, self._class_map, self._unlabelled = path, class_map, unlabelled
         self._is_whole = raster.level[:2] == raster.level[3:]
         self._seen: dict[float, int] = {}
         self._colours = None
@@ -65,11 +76,11 @@ class Values:
     def _learn(self, codes: list[float]) -> None:
         meanings = {code: self._meaning(code) for code in codes if code not in self._seen}
         if unknown := [code for code, value in meanings.items() if value is None]:
-            error = self._legend.unknown(self._path, [name_of(code) for code in unknown[:1000]])
+            error = self._class_map.unknown(self._path, [name_of(code) for code in unknown[:1000]])
             if unknown[0] < TRANSPARENT and self._named(1) is None:
                 error = UserError(
                     f"{error} Map every value: one that is not mapped is a position among the "
-                    f"classes, so 1 is read as {self._legend.classes[1]}."
+                    f"classes, so 1 is read as {self._class_map.classes[1]}."
                 )
             raise error
         seen = self._seen | {code: value or BACKGROUND for code, value in meanings.items()}
@@ -78,23 +89,25 @@ class Values:
             (code == 1 or code >= COLOURED) and self._named(code) == BACKGROUND for code in seen
         )
         has_unlabelled = BACKGROUND in (seen.get(BLACK), seen.get(TRANSPARENT))
-        is_stated = self._legend.starts_with_background or self._named(BLACK) is not None
+        is_stated = self._class_map.starts_with_background or self._named(BLACK) is not None
         if marks_first and has_unlabelled and not is_stated:
-            raise self._legend.first_is_no_background(self._path)
+            raise self._class_map.first_is_no_background(self._path)
         self._seen = seen
 
     def _named(self, code: float) -> int | None:
-        value = self._legend.find(name_of(code))
+        value = self._class_map.find(name_of(code))
         if value is None and code in range(256):
-            return self._legend.find("#" + f"{int(code):02x}" * 3)
+            return self._class_map.find("#" + f"{int(code):02x}" * 3)
         return value
 
     def _meaning(self, code: float) -> int | None:
-        classes = range(len(self._legend.classes))
+        classes = range(len(self._class_map.classes))
         if code == TRANSPARENT:
             black = self._meaning(BLACK)
             return self._unlabelled if black in classes[1:] else black
         value = self._named(code)
+        if value is None and self._instance_class and code > 0 and code % 1 == 0:
+            return self._instance_class
         if value is None and code in classes:
             return int(code) or self._unlabelled
         if value in (None, IGNORE) or value in classes:
@@ -117,11 +130,11 @@ class Values:
         used: set[int] = set()
         for tile in raster.differing_tiles():
             used.update(index for codes, _ in self.runs(tile) for index in codes.tolist())
-        classes = range(len(self._legend.classes))
+        classes = range(len(self._class_map.classes))
         greys = {colours[index] for index in used if colours[index] < 256}
         is_grey = len(greys) == len(used) and all(self._meaning(grey) in classes for grey in greys)
-        named = [i for i in used & differing if self._legend.find(_hex(colours[i])) is not None]
-        if stated := [i for i in used if self._legend.find(str(i)) is not None]:
+        named = [i for i in used & differing if self._class_map.find(_hex(colours[i])) is not None]
+        if stated := [i for i in used if self._class_map.find(str(i)) is not None]:
             if clash := sorted(set(named) & set(stated)):
                 raise UserError(
                     f"In {self._path} the value {clash[0]} has the colour "

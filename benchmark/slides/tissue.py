@@ -57,6 +57,12 @@ def find_tissue(slide: Slide, mpp: float) -> Tissue:
     return Tissue(mask, mm2(_coverage(mask, hsv)), mm2(pen & ~mask))
 
 
+def all_tissue(slide: Slide, mpp: float) -> Tissue:
+    """The tissue of an image that was cut from within a section, and so shows no glass."""
+    mask = np.ones(slide.overview_shape(TISSUE_MPP / mpp), bool)
+    return Tissue(mask, slide.width * slide.height * (mpp / 1000) ** 2)
+
+
 def _tidy(stained: Mask) -> Mask:
     # A median and then a threshold is a majority vote of the thresholded pixels.
     majority = ndimage.uniform_filter(stained, MEDIAN_PIXELS, output=np.float32) > 0.5

@@ -1,7 +1,9 @@
 """Finding a card's slides, and giving each its labels and what the manifest says of it."""
 
+import os
+import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +13,7 @@ from wcmatch import glob
 from benchmark.datasets.card import BUILT_IN, CARD_FILE, Card, built_in_card
 from benchmark.datasets.discovery.manifest import NAMES as MANIFEST_NAMES
 from benchmark.datasets.discovery.manifest import Listing, read_manifest
+from benchmark.datasets.discovery.unpacking import unpack
 from benchmark.datasets.naming import Selection, folded, slide_id, without_label_word
 from benchmark.datasets.splits import Subset
 from benchmark.datasets.validation.problems import Problem, notice
@@ -23,6 +26,7 @@ from benchmark.text import some
 GLOB_FLAGS = glob.GLOBSTAR | glob.FOLLOW | glob.IGNORECASE | glob.BRACE | glob.NEGATE
 LABEL_SUFFIXES = (*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES)
 NEVER_DATA = (CARD_FILE, *MANIFEST_NAMES, "thumbs.db", "desktop.ini")
+UNPACKED = "unpacked"
 File = TypeVar("File", Path, LabelFile)
 
 
@@ -42,6 +46,8 @@ class Entry:
     has_patient: bool = False
     """If no file says who the patient is, `patient` holds the slide's own id."""
     fold: str | None = None
+    instance_class: int | None = None
+    """The class of all the objects in its instance mask."""
 
 
 class Discovery:
@@ -53,9 +59,12 @@ class Discovery:
         """Folded ids of the slides that are left out on purpose."""
         self.namesakes: dict[str, list[Path]] = {}
         """For each id that several files have, those files. Its entry has the first."""
-        self.manifest = read_manifest(card)
-        self.problems = list(self.manifest.problems)
         self._card, self._workdir = card, workdir.resolve()
+        if archive := self._archive():
+            root = unpack(archive, workdir / UNPACKED)
+            self._card = card = card.model_copy(update={"root": root})
+        self.manifest = read_manifest(card, self._glob(card.manifest_pattern, skipped=()))
+        self.problems = list(self.manifest.problems)
         self._lists = {
             key: Selection(getattr(card, key), card)
             for key in ("include", "exclude", "negative", "partial")
@@ -67,8 +76,8 @@ class Discovery:
             self._resolutions[folded(name)].add(mpp)
 
         label_files = list(self._label_files())
-        label_paths = {file.path for file in label_files}
-        slides = self._by_slide(self._slides(label_paths))
+        slides = self._by_slide(self._slides({file.path for file in label_files}))
+        label_files = self._loose_or_outlines(self._within(label_files))
         labels = self._by_slide(self._readable(label_files, LABEL_SUFFIXES, "label"), slides)
         features = self._by_slide(self._glob(card.features.files) if card.features else [])
         for name, copies in slides.items():
@@ -83,7 +92,20 @@ class Discovery:
         listed_out = listing.excluded if listing else "include" in self.manifest.columns
         return self._lists["exclude"].holds(name) or listed_out or not included
 
-    def _glob(self, patterns: Iterable[str], flags: int = glob.NODIR) -> list[Path]:
+    def _archive(self) -> Path | None:
+        """The zip that is the data, or the card's archive in a folder that has no slides."""
+        card = self._card
+        if card.root.is_file():
+            return card.root
+        if not (found := self._glob(card.archive)) or self._glob(card.slides, flags=0):
+            return None
+        if len(found) > 1:
+            raise UserError(f"{card.root} has several archives: {some(map(str, found))}. Give one.")
+        return found[0]
+
+    def _glob(
+        self, patterns: Iterable[str], flags: int = glob.NODIR, skipped: Container[str] = NEVER_DATA
+    ) -> list[Path]:
         root = self._card.root
         guarded = not root.resolve().is_relative_to(self._workdir)
         found: dict[tuple[Path, str], Path] = {}
@@ -91,7 +113,7 @@ class Discovery:
             real = (root / name).resolve()
             if not (guarded and real.is_relative_to(self._workdir)):
                 found.setdefault((real, Path(name).name), root / name)
-        return [path for path in found.values() if path.name.lower() not in NEVER_DATA]
+        return [path for path in found.values() if path.name.lower() not in skipped]
 
     def _slides(self, labels: set[Path]) -> list[Path]:
         """Files, and the folders that each hold the levels of one DICOM slide."""
@@ -111,13 +133,36 @@ class Discovery:
                 yield LabelFile(path)
                 continue
             try:
-                members = archive_members(path)
+                yield from archive_members(path)
             except UserError as error:
                 self.problems.append(Problem(None, str(error)))
-                continue
-            if any(member.is_image for member in members):
-                self.problems.append(notice(None, f"Images in {path} are not read. Unpack them."))
-            yield from (member for member in members if not member.is_image)
+
+    def _within(self, files: list[LabelFile]) -> list[LabelFile]:
+        """The files that the card's `labels_within` allows."""
+        card = self._card
+        if not (card.labels_within and files):
+            return files
+
+        def place(file: LabelFile) -> str:
+            if file.member:
+                return posixpath.normpath(file.member.replace("\\", "/")).lstrip("/")
+            return os.path.relpath(file.path, card.root)
+
+        flags = GLOB_FLAGS | glob.NEGATEALL | glob.DOTGLOB
+        kept = [f for f in files if glob.globmatch(place(f), card.labels_within, flags=flags)]
+        if not kept:
+            message = (
+                f"No label file is within {some(card.labels_within)}, as `labels_within` in "
+                f"{card.file} requires, so these are not used: {some(map(str, files))}. "
+                "Keep the labels in the folders that they came in."
+            )
+            self.problems.append(Problem(None, message))
+        return kept
+
+    def _loose_or_outlines(self, files: list[LabelFile]) -> list[LabelFile]:
+        for path in dict.fromkeys(file.path for file in files if file.member and file.is_image):
+            self.problems.append(notice(None, f"Images in {path} are not read. Unpack them."))
+        return [file for file in files if not (file.member and file.is_image)]
 
     def _readable(self, files: list[File], suffixes: tuple[str, ...], kind: str) -> list[File]:
         if others := [str(file) for file in files if not file.name.lower().endswith(suffixes)]:
@@ -166,6 +211,17 @@ class Discovery:
                 f"{self.manifest.path} gives it {listing.mpp:g} µm/px, and [slide_mpp] in "
                 f"{card.file} {min(stated):g}. Keep one."
             )
+        instance_class = listing.instance_class
+        if card.instance_masks and not instance_class:
+            instance_class = 1
+            is_known = len(card.classes) == 2 or not any(file.is_image for file in labels)
+            # A manifest that could not be read has been reported, and that is enough.
+            if not is_known and (self.manifest.path or not self.manifest.problems):
+                refuse(
+                    "The class of the objects in its instance mask is not known. Give it in the "
+                    f"{card.columns.get('class', 'class')!r} column of "
+                    f"{self.manifest.path or 'a manifest'}."
+                )
         self.entries.append(
             Entry(
                 slide,
@@ -179,6 +235,7 @@ class Discovery:
                 partial=self._lists["partial"].holds(path.name) or listing.partial,
                 has_patient=bool(listing.patient),
                 fold=listing.fold,
+                instance_class=instance_class,
             )
         )
 
@@ -196,7 +253,7 @@ class Discovery:
         for name, listing in self.manifest.listings.items():
             if name not in slides and not self.leaves_out(listing.slide):
                 message = f"{self.manifest.path} lists it, but no such slide was found."
-                report(Problem(listing.slide, f"{message} Mend the name, or exclude it."))
+                report(Problem(listing.slide, f"{message} Fix the name, or exclude it."))
         if self.entries:
             self.problems += self._unmatched_names()
         if self.excluded:

@@ -148,7 +148,7 @@ def _divided(patients: Patients, others: Patients) -> Iterator[tuple[str, str]]:
 
 def _disagreements(ours: Patients, source: str, theirs: Patients, file: str) -> Iterator[Problem]:
     """Files that share no name, as when one has pseudonyms, need only group the slides alike."""
-    fix = "Mend the one that is wrong, or empty the cell in the split file."
+    fix = "Fix the one that is wrong, or empty the cell in the split file."
     if set(map(_likeness, ours.values())) & set(map(_likeness, theirs.values())):
         for slide, name in theirs.items():
             if slide in ours and _likeness(name) != _likeness(ours[slide]):
@@ -167,7 +167,7 @@ def _against_barcodes(patients: Patients, source: str, barcodes: Patients) -> It
     for slide, code in barcodes.items():
         if barcode_patient(patients.get(slide, "")) not in (None, code):
             message = f"Its patient is {patients[slide]} in {source}, but {code} by its barcode."
-            yield Problem(slide, f"{message} Mend the patient.")
+            yield Problem(slide, f"{message} Fix the patient.")
     for other, slide in _divided(barcodes, patients):
         yield Problem(
             slide,

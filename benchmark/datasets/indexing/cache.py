@@ -1,4 +1,4 @@
-"""A slide's survey, cached under the hash of its inputs, and reading only those inputs later."""
+"""A slide's index, cached under the hash of its inputs, and reading only those inputs later."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -65,7 +65,8 @@ class IndexedSlide:
         return Truth(labels, grid, frame[:2], self.card.patch_size, self.index.damage)
 
     def watch_slide(self) -> Watch:
-        return _watch(slide_files(self.entry.path), self.index.content, self.cache)
+        content = self.index.bytes_digest or self.index.content
+        return _watch(slide_files(self.entry.path), content, self.cache)
 
     def watch_labels(self) -> Watch:
         return _watch_labels(self.entry, self.cache)
@@ -82,7 +83,7 @@ def slide_content(path: Path, cache: Path) -> str:
 
 
 def index_slide(card: Card, cache: Path, entry: Entry) -> IndexedSlide | list[Problem]:
-    """The slide's survey, or the problems that prevent one."""
+    """The slide's index, or the problems that prevent one."""
     try:
         checked = (replace(file, checked=_label_digest(file, cache)) for file in entry.labels)
         entry = replace(entry, labels=tuple(checked))
@@ -98,7 +99,7 @@ def index_slide(card: Card, cache: Path, entry: Entry) -> IndexedSlide | list[Pr
 def _identify(card: Card, entry: Entry, cache: Path) -> Identity:
     if len({file.checked for file in entry.labels}) > 1:
         differing = f"It has label files that differ: {some(map(str, entry.labels))}."
-        raise UserError(f"{differing} Narrow `labels` in the card to one.")
+        raise UserError(f"{differing} Narrow `labels` or `labels_within` in the card to one.")
     labels = entry.labels[0].checked if entry.labels else None
     content = slide_content(entry.path, cache)
     with reading(entry.features, "a feature file"):
@@ -111,6 +112,9 @@ def _identify(card: Card, entry: Entry, cache: Path) -> Identity:
         *(card.label_rules(), card.max_off_tissue, card.drop_without_foreground),
         *(entry.negative, entry.partial),
     )
+    # Hashed only where they are set, so that other cohorts' stored runs keep their keys.
+    if card.all_tissue or entry.instance_class or card.identify_by != "bytes":
+        inputs = key(inputs, card.all_tissue, entry.instance_class, card.identify_by)
     return Identity(inputs, source, content, labels, features)
 
 

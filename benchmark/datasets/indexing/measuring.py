@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery.files import Entry
 from benchmark.datasets.indexing.imported_features import adopt_grid
+from benchmark.datasets.indexing.pixel_identity import identified_by_pixels
 from benchmark.datasets.slide_index import SlideIndex
 from benchmark.datasets.validation.problems import Problem
 from benchmark.datasets.validation.slides import HOW_TO_EXCLUDE, label_findings, slide_findings
@@ -22,7 +23,7 @@ from benchmark.labels.truth import Labels, Truth
 from benchmark.slides.grid import Grid, lattice, on_tissue
 from benchmark.slides.pyramid import Box
 from benchmark.slides.slide import Slide
-from benchmark.slides.tissue import TISSUE_MPP, find_tissue
+from benchmark.slides.tissue import TISSUE_MPP, all_tissue, find_tissue
 from benchmark.storage import digest, fingerprint, key
 from benchmark.text import some
 
@@ -46,7 +47,7 @@ def open_labels(card: Card, entry: Entry, frame: Frame | None) -> Labels:
     file = entry.labels[0] if entry.labels else None
     unlabelled = IGNORE if entry.partial else BACKGROUND
     if file and file.is_image:
-        return LabelImage(file.path, card.class_map(), frame, unlabelled)
+        return LabelImage(file.path, card.class_map(), frame, unlabelled, entry.instance_class)
     drawing = file.drawing(frame) if file else Drawing()
     return Outlines(drawing, card.class_map(), file, unlabelled, card.promotion())
 
@@ -54,7 +55,7 @@ def open_labels(card: Card, entry: Entry, frame: Frame | None) -> Labels:
 def measure(
     card: Card, entry: Entry, identity: Identity
 ) -> tuple[SlideIndex, NDArray[np.float64]] | list[Problem]:
-    """The survey and a table of its patches, or the problems that prevent them."""
+    """The index and a table of its patches, or the problems that prevent them."""
     with ExitStack() as files:
         opened = _open(card, entry, files)
         return opened if isinstance(opened, list) else _measure(card, entry, *opened, identity)
@@ -151,8 +152,8 @@ def _measure(
         grid, feature_width = adopt_grid(entry.features, slide, mpp, card)
     else:
         canvas = lattice(slide.width, slide.height, card.patch_size * card.mpp / mpp)
-        tissue = find_tissue(slide, mpp)
-        grid = on_tissue(canvas, tissue.mask, TISSUE_MPP / mpp)
+        tissue = all_tissue(slide, mpp) if card.all_tissue else find_tissue(slide, mpp)
+        grid = canvas if card.all_tissue else on_tissue(canvas, tissue.mask, TISSUE_MPP / mpp)
     unseen = [box for damaged, box in slide.damage if damaged == 0]
     level = slide.pyramid.level_for(grid.step / card.patch_size)
     slide.inspect(map(grid.box, range(len(grid))), level)
@@ -194,4 +195,6 @@ def _measure(
     )
     slide_index.problems.extend(slide_findings(card, entry, slide, slide_index))
     slide_index.problems.extend(label_findings(card, entry, labels, slide_index))
+    if card.identify_by == "pixels":
+        slide_index = identified_by_pixels(slide_index, slide, labels)
     return slide_index, np.hstack([grid.corners, grid.cells, counts])

@@ -67,7 +67,7 @@ def label_findings(card: Card, entry: Entry, labels: Labels, index: SlideIndex) 
     if off_slide + off_tissue > NOTED_OFF_TISSUE:
         blocking = off_slide > MAX_OFF_SLIDE or off_tissue > card.max_off_tissue
         advice = (
-            "Were they drawn at another scale, or for another slide? Mend them or exclude the "
+            "Were they drawn at another scale, or for another slide? Fix them or exclude the "
             "slide. If the tissue is only too pale to find, raise max_off_tissue in the card."
             if blocking
             else "What is off the tissue counts as missed."
