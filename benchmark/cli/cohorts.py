@@ -11,6 +11,7 @@ from benchmark.cli import options as flags
 def check(
     data: flags.SomeData,
     splits: flags.Splits = None,
+    folds: flags.Folds = None,
     workdir: flags.Workdir = flags.WORKDIR,
     cache: flags.Cache = None,
     as_json: flags.Json = False,
@@ -32,13 +33,17 @@ def check(
 
     workspace, cards = Workspace.at(workdir, cache), find_cards(data)
     chosen = splits_by_card(cards, splits or [])
-    cohorts = [load_cohort(card, workspace, chosen.get(card.name), freeze=False) for card in cards]
+    cohorts = [
+        load_cohort(card, workspace, chosen.get(card.name), freeze=False, folds=folds)
+        for card in cards
+    ]
     pages = [write_page(cohort, workspace) for cohort in cohorts]
     files = [page.with_name(COHORT_FILE) for page in pages]
     for cohort, file in zip(cohorts, files, strict=True):
         file.unlink(missing_ok=True)
         if not cohort.blocked:
-            describe_cohort(cohort).save(file)
+            record = describe_cohort(cohort)
+            (record.pooled() if cohort.folds else record).save(file)
     files = [file for file in files if file.exists()]
     if as_json:
         flags.print_json(
@@ -93,29 +98,34 @@ def split(
             "--split", help="The split to start from.", show_default="--out, else the cohort's own"
         ),
     ] = None,
+    folds: flags.Folds = None,
     workdir: flags.Workdir = flags.WORKDIR,
     cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Freeze a cohort's split in a portable file."""
+    """Freeze a cohort's split, or its folds, in a portable file."""
+    from benchmark.datasets.folds import folds_hash
     from benchmark.datasets.freezing import freeze_split
     from benchmark.datasets.loading import find_cards, splits_by_card
-    from benchmark.datasets.splits import SUBSETS
     from benchmark.workspace import Workspace
 
     if len(data) > 1:
         raise BadParameter("a split is of one cohort. Give it once.", param_hint="--data")
     [card] = find_cards(data)
     source = splits_by_card([card], splits or []).get(card.name)
-    frozen = freeze_split(card, Workspace.at(workdir, cache), out, source, extend)
-    split_hash = frozen.anonymous().hash
+    frozen = freeze_split(card, Workspace.at(workdir, cache), out, source, extend, folds)
+    is_fixed = len(frozen) == 1
+    split_hash = frozen[0].anonymous().hash if is_fixed else folds_hash(frozen)
     if as_json:
         slides = [
-            {"id": name, "patient": patient, "split": subset}
-            for name, (patient, subset) in sorted(frozen.slides.items())
+            {"id": name, "patient": patient, "split": subset} | ({} if is_fixed else {"fold": fold})
+            for fold, each in enumerate(frozen, 1)
+            for name, (patient, subset) in sorted(each.slides.items())
         ]
         flags.print_json({"file": out, "hash": split_hash, "slides": slides})
+    elif is_fixed:
+        print(f"Wrote {out}: {frozen[0].sizes()}; hash {split_hash}.")
     else:
-        parts = [placed.subset for placed in frozen.slides.values()]
-        sizes = ", ".join(f"{parts.count(subset)} {subset}" for subset in SUBSETS)
-        print(f"Wrote {out}: {sizes}; hash {split_hash}.")
+        print(f"Wrote {out}: {len(frozen)} folds; hash {split_hash}.")
+        for fold, each in enumerate(frozen, 1):
+            print(f"  fold {fold}: {each.sizes()}")

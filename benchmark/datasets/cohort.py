@@ -1,15 +1,22 @@
 """From a card to a checked and split cohort: the one way in for every dataset."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from benchmark.console import say
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery.files import Discovery, Entry
-from benchmark.datasets.discovery.given_split import GivenSplit, find_split, leak_problems, read_for
+from benchmark.datasets.discovery.given_split import (
+    GivenSplit,
+    find_split,
+    frozen_file,
+    leak_problems,
+    read_for,
+)
 from benchmark.datasets.discovery.patients import identify
+from benchmark.datasets.folds import make_folds, with_validation, write_splits
 from benchmark.datasets.indexing.cache import IndexedSlide, index_slide
 from benchmark.datasets.naming import folded
 from benchmark.datasets.splits import SUBSETS, Member, Placement, Split, Subset, make_split
@@ -31,6 +38,14 @@ class Cohort:
     problems: list[Problem]
     split: Split = field(default_factory=lambda: Split({}))
     given: GivenSplit | None = None
+    fold: int | None = None
+    """In a cross-validation, the fold that `split` is for, counted from 1."""
+    fold_splits: list[Split] = field(default_factory=list)
+    """In a cross-validation, the split of every fold."""
+
+    @property
+    def folds(self) -> int | None:
+        return len(self.fold_splits) or None
 
     @property
     def synthetic(self) -> bool:
@@ -48,7 +63,20 @@ class Cohort:
 
     @cached_property
     def key(self) -> str:
-        return key(self.split.hash, [slide.index.key for slide in self.slides])
+        folds = [[self.fold, *(split.hash for split in self.fold_splits)]] if self.fold else []
+        return key(self.split.hash, [slide.index.key for slide in self.slides], *folds)
+
+    def use(self, splits: list[Split]) -> None:
+        """Take over a fixed split, or the splits of all folds."""
+        if splits:
+            self.split = splits[0]
+        if len(splits) > 1:
+            self.fold, self.fold_splits = 1, splits
+
+    def each_fold(self) -> list["Cohort"]:
+        """A cohort for each fold, all sharing their slides. With a fixed split, only itself."""
+        splits = enumerate(self.fold_splits, 1)
+        return [replace(self, fold=fold, split=split) for fold, split in splits] or [self]
 
     def subset(self, subset: Subset) -> list[IndexedSlide]:
         placed = self.split.slides
@@ -64,17 +92,19 @@ class Cohort:
         return "\n".join([f"{self.card.name} in {self.card.root} cannot be used yet:", *blocking])
 
 
-def index_cohort(card: Card, workspace: Workspace, split: str | None = None) -> Cohort:
+def index_cohort(
+    card: Card, workspace: Workspace, split: str | None = None, folds: int | None = None
+) -> Cohort:
     """Every slide found, given its patient and looked at. The split is read, but not applied."""
     found = Discovery(card, workspace.root)
     cohort = Cohort(card, found, [], list(found.problems))
     files: dict[Path, Split] = {}
     try:
-        cohort.given = find_split(card, found, workspace, split)
+        cohort.given = find_split(card, found, workspace, split, folds)
         if cohort.given and cohort.given.path != found.manifest.path:
-            files[cohort.given.path] = cohort.given.split
+            files[cohort.given.path] = cohort.given.splits[0]
         if card.split and card.split not in files and card.split.is_file():
-            files[card.split] = read_for(card, found, card.split)  # For its patients alone.
+            files[card.split] = read_for(card, found, card.split)[0]  # For its patients alone.
     except UserError as error:
         cohort.problems.append(Problem(None, f"{card.name}: {error}"))
     found.entries, problems = identify(found.entries, card, found.manifest, files)
@@ -105,42 +135,63 @@ def index_cohort(card: Card, workspace: Workspace, split: str | None = None) -> 
 
 
 def load_cohort(
-    card: Card, workspace: Workspace, split: str | None = None, freeze: bool = True
+    card: Card,
+    workspace: Workspace,
+    split: str | None = None,
+    freeze: bool = True,
+    folds: int | None = None,
 ) -> Cohort:
-    """`split` is a file, or the name of one of the card's splits. If nothing gives a split, one
-    is made and, with `freeze`, kept in the work directory."""
-    cohort = index_cohort(card, workspace, split)
+    """The cohort with its split, or with the first of its folds: `each_fold` gives them all.
+
+    `split` is a file, or the name of one of the card's splits. If nothing gives a split, or the
+    `folds` that are asked for, they are made and, with `freeze`, kept in the work directory.
+    """
+    cohort, splits = index_cohort(card, workspace, split, folds), []
+    members = cohort.members()
     if cohort.given:
-        cohort.problems += _apply(cohort, *cohort.given)
-        source = cohort.given.path
-        cohort.problems += leak_problems(cohort.split, source, card, cohort.discovery, workspace)
+        given, source = cohort.given
+        cohort.problems += _changes(cohort, given[0], source)
+        patients = {entry.id: entry.patient for entry in cohort.entries}
+        splits = [
+            Split(
+                {
+                    s: Placement(patients[s], p.subset)
+                    for s, p in each.slides.items()
+                    if s in patients
+                }
+            )
+            for each in given
+        ]
+        cohort.problems += leak_problems(splits, source, card, cohort.discovery, workspace)
+        if len(given) > 1 and not any(each.has("validation") for each in given):
+            splits = [with_validation(each, members) for each in splits]
+        if len(given) == 1 and not split and any(entry.fold for entry in cohort.entries):
+            message = f"{source} has a `split` column, so its `fold` column needs --folds."
+            cohort.problems.append(notice(None, message))
     elif not cohort.blocked:
         try:
-            cohort.split = make_split(cohort.members())
+            splits = make_folds(members, folds) if folds else [make_split(members)]
         except UserError as error:
             cohort.problems.append(Problem(None, f"{card.name}: {error}"))
+    cohort.use(splits)
     if cohort.split.slides:
-        cohort.problems += _balance(cohort)
+        cohort.problems += [problem for each in cohort.each_fold() for problem in _balance(each)]
     if freeze and not cohort.given and not cohort.blocked:
-        cohort.split.write(path := workspace.split(card.name))
-        sizes = ", ".join(f"{len(cohort.subset(subset))} {subset}" for subset in SUBSETS)
-        say(f"Made a split of {card.name} ({sizes}) and froze it in {path}.")
+        write_splits(splits, path := frozen_file(card, workspace, folds))
+        if folds:
+            say(f"Made {folds} folds of {card.name} and froze them in {path}.")
+        else:
+            say(f"Made a split of {card.name} ({cohort.split.sizes()}) and froze it in {path}.")
     return cohort
 
 
-def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
-    """Take over the parts of `given`, reporting every way in which the cohort has changed."""
+def _changes(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
+    """Every way in which the cohort has changed since `given` was made."""
     found = cohort.discovery
     entries = {entry.id: entry for entry in cohort.entries}
-    cohort.split = Split(
-        {
-            name: Placement(entries[name].patient, placed.subset)
-            for name, placed in given.slides.items()
-            if name in entries
-        }
-    )
+    option = f" --split {source}" if len(cohort.given.splits if cohort.given else ()) > 1 else ""
     fix = (
-        "`split --extend --out FILE` brings it up to date and moves no patient; "
+        f"`split{option} --extend --out FILE` brings it up to date and moves no patient; "
         "then pass `--split FILE`"
     )
     for name in sorted(entries.keys() - given.slides.keys()):
@@ -164,22 +215,25 @@ def _apply(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
 def _balance(cohort: Cohort) -> Iterator[Problem]:
     if len(cohort.slides) < len(cohort.split.slides):
         return  # Some slides could not be read, so what each part holds is not known.
+    name = f"fold {cohort.fold} of {cohort.card.name}" if cohort.fold else cohort.card.name
     for subset in SUBSETS:
         slides = cohort.subset(subset)
+        if cohort.fold and subset == "test" and slides:
+            continue  # The folds' test slides are scored together.
         if not any(sum(slide.index.pixels[1:]) for slide in slides):
             lack = "labelled foreground on tissue" if slides else "slides"
             yield Problem(
                 None,
-                f"The {subset} part of {cohort.card.name} has no {lack}. Every part needs some.",
+                f"The {subset} part of {name} has no {lack}. Every part needs some.",
             )
             continue
         present = frozenset().union(*(slide.index.classes for slide in slides))
         if missing := [
-            name for value, name in enumerate(cohort.card.classes) if value and value not in present
+            each for value, each in enumerate(cohort.card.classes) if value and value not in present
         ]:
             yield notice(
                 None,
-                f"The {subset} part of {cohort.card.name} is missing the class {some(missing)}.",
+                f"The {subset} part of {name} is missing the class {some(missing)}.",
             )
 
 

@@ -5,60 +5,75 @@ from pathlib import Path
 from benchmark.console import say
 from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort, index_cohort, load_cohort
-from benchmark.datasets.discovery.given_split import leak_problems
+from benchmark.datasets.discovery.given_split import is_frozen, leak_problems
 from benchmark.datasets.discovery.patients import (
     Patients,
     barcode_patient,
     named_in,
     unknown_patients,
 )
+from benchmark.datasets.folds import make_folds, read_splits, write_splits
 from benchmark.datasets.loading import require_valid
 from benchmark.datasets.naming import folded, patient_key, slide_id
 from benchmark.datasets.sheets import read_sheet
-from benchmark.datasets.splits import Placement, Split, make_split, read_split
+from benchmark.datasets.splits import Placement, Split, make_split
 from benchmark.errors import UserError
 from benchmark.text import counted, some
 from benchmark.workspace import Workspace
 
 
 def freeze_split(
-    card: Card, workspace: Workspace, out: Path, source: str | None, extend: bool
-) -> Split:
-    """Write the split to `out`, and return it as a run would use it."""
+    card: Card,
+    workspace: Workspace,
+    out: Path,
+    source: str | None,
+    extend: bool,
+    folds: int | None = None,
+) -> list[Split]:
+    """Write the split, or that of each fold, to `out`. Return them as a run would use them."""
     if out.suffix.lower() == ".xlsx":
         raise UserError(
             f"{out}: a split is written as CSV. Give the file a name that ends in .csv."
         )
     if extend:
-        source = source or (str(out) if out.exists() else None)
-        [cohort] = require_valid([index_cohort(card, workspace, source)])
-        cohort.split = _extended(cohort, workspace)
+        if not source and out.exists():
+            source = str(out)
+            if folds and len(read_splits(out)) != folds:
+                raise UserError(f"{out} does not hold {folds} folds. Write to a new file.")
+            folds = None
+        [cohort] = require_valid([index_cohort(card, workspace, source, folds)])
+        cohort.use(_extended(cohort, workspace))
         if unknown := unknown_patients(cohort.entries):
             say(unknown, "yellow")
     else:
-        [cohort] = require_valid([load_cohort(card, workspace, source, freeze=False)])
-    written = cohort.split
+        [cohort] = require_valid([load_cohort(card, workspace, source, freeze=False, folds=folds)])
+    written = splits = cohort.fold_splits or [cohort.split]
     # The work directory's split may hold names that the manifest has since replaced.
-    if cohort.given and cohort.given.path != workspace.split(card.name):
-        written = _renamed(cohort.split, named_in(cohort.given.split))
+    if cohort.given and not is_frozen(cohort.given.path, card, workspace, splits):
+        written = [_renamed(split, named_in(cohort.given.splits[0])) for split in splits]
     if out.exists():
         in_place = extend and source and Path(source).resolve() == out.resolve()
-        if not in_place and not _says_no_more(read_split(out), written):
+        old = read_splits(out)
+        if not in_place and not (
+            len(old) == len(written) and all(map(_says_no_more, old, written))
+        ):
             raise UserError(
                 f"{out} holds another split, and is left as it is. "
                 "Write to a new file, or update it with --extend."
             )
         sheet = read_sheet(out, by_part=True)
-        if sheet.unused or sheet.columns - {"slide", "patient", "split"}:
+        kept = {"slide", "patient", "split"} | ({"fold"} if cohort.folds else set())
+        if sheet.unused or sheet.columns - kept:
             raise UserError(f"{out} has other columns, which would be lost. Write to a new file.")
-    written.write(out)
-    return cohort.split
+    write_splits(written, out)
+    return splits
 
 
-def _extended(cohort: Cohort, workspace: Workspace) -> Split:
+def _extended(cohort: Cohort, workspace: Workspace) -> list[Split]:
     if not cohort.given:
         raise UserError(f"{cohort.card.name} has no split to extend. Name one with --split FILE.")
-    earlier, path = cohort.given
+    given, path = cohort.given
+    earlier = given[0]
     members = {member.slide: member for member in cohort.members()}
     named = named_in(earlier)
     known_as = {patient_key(named[s]): members[s].patient for s in named.keys() & members.keys()}
@@ -71,7 +86,10 @@ def _extended(cohort: Cohort, workspace: Workspace) -> Split:
         name = (listing and listing.patient) or named.get(slide) or slide
         return known_as.get(patient_key(name)) or barcode_patient(name) or name
 
-    placed = Split({s: Placement(patient(s), each.subset) for s, each in earlier.slides.items()})
+    placed = [
+        Split({s: Placement(patient(s), p.subset) for s, p in each.slides.items()})
+        for each in given
+    ]
     if leaks := list(leak_problems(placed, path, cohort.card, cohort.discovery, workspace)):
         raise UserError("\n".join(leak.message for leak in leaks))
     for verb, slides in (
@@ -80,8 +98,10 @@ def _extended(cohort: Cohort, workspace: Workspace) -> Split:
     ):
         if slides:
             say(f"{verb} {counted(len(slides), 'slide')}: {some(sorted(slides))}.")
-    settled = {patient_key(name): subset for name, subset in placed.slides.values()}
-    return make_split(list(members.values()), settled)
+    if len(placed) > 1:
+        return make_folds(list(members.values()), len(placed), placed)
+    settled = {patient_key(name): subset for name, subset in placed[0].slides.values()}
+    return [make_split(list(members.values()), settled)]
 
 
 def _renamed(split: Split, named: Patients) -> Split:

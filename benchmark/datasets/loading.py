@@ -50,12 +50,27 @@ def splits_by_card(cards: Sequence[Card], splits: Sequence[str]) -> dict[str, st
 
 
 def load_valid_cohorts(
-    cards: Sequence[Card], splits: Sequence[str], workspace: Workspace, freeze: bool = True
+    cards: Sequence[Card],
+    splits: Sequence[str],
+    workspace: Workspace,
+    freeze: bool = True,
+    folds: int | None = None,
 ) -> list[Cohort]:
+    """A cohort for each card or, where a card is cross-validated, one for each of its folds."""
     chosen = splits_by_card(cards, splits)
-    return require_valid(
-        [load_cohort(card, workspace, chosen.get(card.name), freeze) for card in cards]
-    )
+    cohorts = [load_cohort(card, workspace, chosen.get(card.name), freeze, folds) for card in cards]
+    return [fold for cohort in require_valid(cohorts) for fold in cohort.each_fold()]
+
+
+def load_fixed_cohort(card: Card, splits: Sequence[str], workspace: Workspace) -> Cohort:
+    """The card's cohort, for work that needs one test part and cannot use folds."""
+    cohort, *others = load_valid_cohorts([card], splits, workspace)
+    if others:
+        raise UserError(
+            f"{cohort.given.path if cohort.given else card.name} gives {cohort.folds} folds, and "
+            "this command needs a single split. Name one with --split FILE."
+        )
+    return cohort
 
 
 def require_valid(cohorts: list[Cohort]) -> list[Cohort]:

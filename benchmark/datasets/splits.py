@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from benchmark.datasets.naming import folded, patient_key
-from benchmark.datasets.sheets import BLANK, PART_HEADINGS, read_sheet
+from benchmark.datasets.sheets import BLANK, PART_HEADINGS, Sheet, read_sheet
 from benchmark.errors import UserError
 from benchmark.storage import atomic_write_text, key
 from benchmark.text import csv_text
@@ -20,7 +20,7 @@ SPELLINGS: dict[str, Subset] = {
     name: subset for subset in SUBSETS for name in PART_HEADINGS[subset]
 }
 MARKS = {"true": True, "1": True, "false": False, "0": False}
-FORMAT = 1
+FORMAT, FOLDS_FORMAT = 1, 2
 
 
 class Member(NamedTuple):
@@ -45,6 +45,14 @@ class Split:
         return key(
             sorted((folded(slide), folded(patient), subset) for slide, (patient, subset) in rows)
         )
+
+    def has(self, subset: Subset) -> bool:
+        return any(placed.subset == subset for placed in self.slides.values())
+
+    def sizes(self) -> str:
+        """As in "6 train, 2 validation, 2 test"."""
+        counts = Counter(placed.subset for placed in self.slides.values())
+        return ", ".join(f"{counts[subset]} {subset}" for subset in SUBSETS)
 
     def anonymous(self) -> "Split":
         """With each patient named after their first slide, unless every slide's name shows them."""
@@ -75,15 +83,25 @@ def parse_subset(text: str) -> Subset:
 
 
 def read_split(path: Path) -> Split:
-    """A frozen split, or any table with `slide` and `split` columns, or CLAM's column a part."""
+    """A fixed split. `read_splits` also reads folds."""
+    return split_in(read_split_sheet(path))
+
+
+def read_split_sheet(path: Path) -> Sheet:
     sheet = read_sheet(path, by_part=True)
     version = re.search(r"split format (\d+)", sheet.preamble)
-    if version and int(version[1]) > FORMAT:
+    if version and int(version[1]) > FOLDS_FORMAT:
         raise UserError(f"{path} has split format {version[1]}. Upgrade gncaf-bench to read it.")
+    return sheet
+
+
+def split_in(sheet: Sheet, rows: Iterable[int] | None = None) -> Split:
+    """From a table with `slide` and `split` columns, or with a column for each part, as CLAM's."""
     if not sheet.columns & {"split", *SUBSETS}:
-        raise UserError(f"{path} has no column headed 'split'.")
+        raise UserError(f"{sheet.path} has no column headed 'split' or 'fold'.")
     slides: dict[str, Placement] = {}
-    for number, row in sheet.rows.items():
+    for number in sheet.rows if rows is None else rows:
+        row = sheet.rows[number]
         patient = "" if patient_key(row.get("patient", "")) in BLANK else row["patient"]
         try:
             for slide, subset in _placed(row):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.indexing.cache import IndexedSlide
-from benchmark.datasets.splits import Placement
+from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
 from benchmark.scoring.results import CohortRecord, SlideRecord
 from benchmark.scoring.seen import SEEN_FILE, SeenPatients, identity
@@ -19,8 +19,10 @@ def describe_cohort(cohort: Cohort) -> CohortRecord:
         stands_for=cohort.card.stands_for,
         synthetic=cohort.synthetic,
         split_hash=split.hash,
+        fold=cohort.fold,
+        folds=cohort.folds,
         slides={
-            slide.entry.id: _describe_slide(slide, split.slides[slide.entry.id])
+            slide.entry.id: _describe_slide(slide, split.slides[slide.entry.id], cohort.fold_splits)
             for slide in cohort.slides
         },
     )
@@ -42,9 +44,10 @@ def save_seen_patients(cohort: Cohort, run_folder: Path, cache: Path) -> None:
     patients.save(run_folder / SEEN_FILE)
 
 
-def _describe_slide(slide: IndexedSlide, placed: Placement) -> SlideRecord:
+def _describe_slide(slide: IndexedSlide, placed: Placement, folds: list[Split]) -> SlideRecord:
     slide_index = slide.index
     background, *foreground = map(sum, zip(slide_index.pixels, slide_index.missed, strict=True))
+    parts = [split.slides[slide.entry.id].subset for split in folds]
     return SlideRecord(
         patient=placed.patient,
         has_patient=slide.entry.has_patient,
@@ -55,6 +58,8 @@ def _describe_slide(slide: IndexedSlide, placed: Placement) -> SlideRecord:
         labels=slide_index.labels_digest,
         grid=slide_index.grid_digest,
         patches=slide_index.patches,
+        fold=parts.index("test") + 1 if parts else None,
+        validates=[fold for fold, part in enumerate(parts, 1) if part == "validation"],
         truth={
             "annotated": [slide_index.annotated_background, *foreground],
             "tissue": [background, *foreground],

@@ -110,6 +110,16 @@ class SlideRecord(Record):
     patches: int
     truth: dict[Scope, list[int]]
     """The pixels of each class."""
+    fold: int | None = None
+    """In a cross-validation, the fold that tests it, counted from 1."""
+    validates: list[int] = []
+    """In a cross-validation, the folds in which it is a validation slide."""
+
+    def subset_in(self, fold: int | None) -> Literal["train", "validation", "test"]:
+        """Its part in one fold of a cross-validation, or in all of them pooled."""
+        if fold in (None, self.fold):
+            return "test"
+        return "validation" if fold in self.validates else "train"
 
 
 class CohortRecord(Stored):
@@ -125,6 +135,10 @@ class CohortRecord(Stored):
     patch_size: int
     split_hash: str
     slides: dict[str, SlideRecord]
+    folds: int | None = Field(None, ge=2)
+    """How many there are; None for a fixed split."""
+    fold: int | None = None
+    """The one that the slides' parts are for; None for a fixed split, or once they are pooled."""
     _had_names: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
@@ -143,6 +157,38 @@ class CohortRecord(Stored):
             self.format, self.split_hash = 2, split.hash
         return self
 
+    @model_validator(mode="after")
+    def _folds_agree(self) -> Self:
+        numbers = {slide.fold for slide in self.slides.values()}
+        if self.folds is None:
+            agree = numbers <= {None} and self.fold is None
+        else:
+            agree = (
+                len(numbers) == self.folds
+                and numbers == set(range(1, self.folds + 1))
+                and self.fold in {None, *numbers}
+                and all(s.subset == s.subset_in(self.fold) for s in self.slides.values())
+            )
+        if not agree:
+            raise ValueError("its slides' folds and parts disagree")
+        return self
+
+    def pooled(self) -> "CohortRecord":
+        """The whole cross-validation that this is a fold of, with every slide as a test slide."""
+        from benchmark.datasets.folds import folds_hash
+        from benchmark.datasets.splits import Placement, Split
+
+        slides = {name: s.model_copy(update={"subset": "test"}) for name, s in self.slides.items()}
+        splits = [
+            Split({name: Placement(s.patient, s.subset_in(fold)) for name, s in slides.items()})
+            for fold in range(1, (self.folds or 0) + 1)
+        ]
+        # Built afresh, as a copy would keep the cached digest.
+        fields = {name: getattr(self, name) for name in CohortRecord.model_fields}
+        return CohortRecord(
+            **fields | {"slides": slides, "fold": None, "split_hash": folds_hash(splits)}
+        )
+
     @property
     def had_names(self) -> bool:
         """Whether patients' names were dropped as it was loaded."""
@@ -152,6 +198,8 @@ class CohortRecord(Stored):
     def digest(self) -> str:
         """Of what every format records. Patients count by the slides that they share."""
         facts = {"subset", "fingerprint", "labels", "grid", "patches", "truth"}
+        if self.folds:
+            facts |= {"fold", "validates"}
         first: dict[str, str] = {}
         slides = [
             (
@@ -241,6 +289,12 @@ class RunRecord(_HoldsCohorts):
         if not self.cohort.had_names:
             return self.key
         return key(self.model_dump(mode="json", exclude={"key"}))
+
+    @property
+    def method(self) -> str:
+        """The same for runs that differ only in their seed and their slides."""
+        recipe = {"model", "scale", "settings", "encoder", "weights", "saw_tcga"}
+        return key(self.model_dump(include=recipe | {"plugin", "revision"}))
 
     @property
     def is_external(self) -> bool:

@@ -242,7 +242,7 @@ def test_a_changed_cohort_is_reported_and_extended_without_moving_anyone(root, w
     (root / "slides/s0.tif").unlink()
     found = problems(load(root, workspace))
     assert "s5: The split" in found and "not found: s0" in found
-    after = freeze_split(find_card(str(root)), workspace, tmp_path / "new.csv", None, extend=True)
+    [after] = freeze_split(find_card(str(root)), workspace, tmp_path / "new.csv", None, extend=True)
     assert after.slides.keys() == {f"s{n}" for n in range(1, 7)}
     assert all(
         after.slides[name] == placed for name, placed in before.slides.items() if name != "s0"

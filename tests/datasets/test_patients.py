@@ -179,7 +179,7 @@ def test_a_dropped_slides_barcode_settles_where_its_successor_goes(root, workspa
     for subset in ("train", "validation", "test"):
         rows = [f"{BARCODES[0][:-1]}9,{subset}", f"{BARCODES[2]},train", f"{BARCODES[4]},test"]
         file = write(tmp_path / "split.csv", "\n".join(["slide,split", *rows]))
-        extended = freeze_split(find_card(str(root)), workspace, file, None, extend=True)
+        [extended] = freeze_split(find_card(str(root)), workspace, file, None, extend=True)
         assert extended.slides[BARCODES[0]].subset == subset
 
 

@@ -137,8 +137,8 @@ def test_two_splits_for_one_cohort_are_refused():
 
 
 def test_a_later_format_is_refused(tmp_path):
-    with pytest.raises(UserError, match="format 2"):
-        read_split(write(tmp_path / "a.csv", "# gncaf-bench split format 2\nslide,split\na,test\n"))
+    with pytest.raises(UserError, match="format 3"):
+        read_split(write(tmp_path / "a.csv", "# gncaf-bench split format 3\nslide,split\na,test\n"))
 
 
 def test_camelyon16s_shipped_splits_are_frozen():
