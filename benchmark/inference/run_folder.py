@@ -103,7 +103,7 @@ def trained_spec(folder: Path, record: RunRecord, plugins: Sequence[Path]) -> Mo
                 return spec
     raise UserError(
         f"{folder} needs the plugin that it was trained with. If you trust its copy, "
-        f"pass --plugin {folder / kept.file} in place of any other."
+        f"pass --plugin {folder / kept.file} in place of any other (in Python, `plugins`)."
     )
 
 

@@ -1,6 +1,7 @@
 """A trained run, loaded from its folder as a predictor."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from benchmark.console import ProgressCallback, share_of
@@ -36,10 +37,12 @@ class TrainedRun(SlidePredictor):
         check_outputs(folder, model, self.config)
         frozen = self.config.frozen_encoder
         self._encoder = SlideEncoder(frozen, device) if frozen else None
-        device = device.set_up(recipe, network.thinning)
+        self._set_up = partial(device.set_up, recipe, network.thinning)
+        device = self._set_up()
         self._predictor = ModelPredictor(device.place(model), self.config.inputs(), device)
 
     def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
+        self._set_up()  # The caller may have changed torch's settings since.
         if self._encoder:
             self._encoder.encode(slides, share_of(progress, 0, 0.5))
             progress = share_of(progress, 0.5, 1)

@@ -58,7 +58,7 @@ def predict(
         raise UserError(f"--min-area {min_area:g} is no area. Give a number of µm², 0 or more.")
     record = load_record(Path(run))
     check_can_predict(Path(run), record)
-    card = _card(record, mpp)
+    card = card_of(record, mpp)
     entries = _entries([slides] if isinstance(slides, Path | str) else slides, card)
     entries = _with_resolutions(entries, slide_mpp or {}, card)
     if record.notice:
@@ -153,14 +153,15 @@ def _segment(
     return folder.write(slide, patches, marker, " ".join(filter(None, [model, record.notice])))
 
 
-def _card(record: RunRecord, mpp: float | None) -> Card:
+def card_of(record: RunRecord, mpp: float | None) -> Card:
+    """The card for new slides: the run's classes and patches, and `mpp` where they state none."""
     if mpp is not None:
-        _check_resolution("--mpp", mpp)
+        check_resolution("--mpp", mpp)
     keys = record.cohort.model_dump(include={"name", "classes", "mpp", "patch_size"})
     return Card(**keys, slide_mpp=mpp, slides=(), labels=(), root=Path(), file=Path())
 
 
-def _check_resolution(option: str, mpp: float) -> None:
+def check_resolution(option: str, mpp: float) -> None:
     low, high = PLAUSIBLE_MPP
     if not low <= mpp <= high:
         raise UserError(f"{option} {mpp:g} is not between {low} and {high} µm/px.")
@@ -178,7 +179,7 @@ def _entries(slides: Iterable[Path | str], card: Card) -> list[Entry]:
 
 def _with_resolutions(entries: list[Entry], given: Mapping[str, float], card: Card) -> list[Entry]:
     for mpp in given.values():
-        _check_resolution("--slide-mpp", mpp)
+        check_resolution("--slide-mpp", mpp)
     own = {folded(slide_id(name, card)): mpp for name, mpp in given.items()}
     if unknown := sorted(own.keys() - {folded(entry.id) for entry in entries}):
         raise UserError(f"--slide-mpp names slides that were not given: {some(unknown)}.")

@@ -13,8 +13,21 @@ import pytest
 import shapely
 import tifffile
 from PIL import Image
-from support.files import CARD, feature, geojson, load, make_cohort, square, tumour_slide, write
+from support.files import (
+    CARD,
+    PURPLE,
+    canvas,
+    feature,
+    geojson,
+    load,
+    make_cohort,
+    square,
+    tumour_slide,
+    write,
+    write_slide,
+)
 
+from benchmark import load_model
 from benchmark.datasets.card import find_card
 from benchmark.datasets.inspection.files import inspect_file
 from benchmark.datasets.store import SlidePatches
@@ -31,6 +44,18 @@ from benchmark.workspace import Workspace
 MPP = 0.9173
 """So that patches start between pixels."""
 OUTSIDER = ExternalModel("theirs", 0, "paper", None)
+WIDE_MODEL = """
+from torch import cat, nn
+from baselines import register
+
+class Wide(nn.Conv2d):
+    def forward(self, image, wide):
+        return super().forward(cat([image, wide], 1))
+
+@register("wide", wide_view=2)
+def wide(classes):
+    return Wide(6, classes, 5, padding=2)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -39,10 +64,12 @@ def trained(tmp_path_factory, cli):
     folder = tmp_path_factory.mktemp("trained")
     root = make_cohort(folder / "cohort", slides=10, mpp=MPP)
     settings = "--set", "steps=40", "--set", "batch_size=8", "--set", "learning_rate=0.01"
-    flags = "--scale", "demo", "--models", "unet+gncaf", *settings, "--workdir", folder / "work"
-    scores = cli("run", "--data", root, *flags, "--json").json["scores"]
-    assert scores[0]["mF1"] > 80
-    run = shutil.copytree(scores[0]["run"], folder / "copy")
+    models = "--models", "unet+gncaf,wide", "--plugin", write(folder / "wide.py", WIDE_MODEL)
+    flags = "--scale", "demo", *models, *settings, "--workdir", folder / "work"
+    scores = {s["model"]: s for s in cli("run", "--data", root, *flags, "--json").json["scores"]}
+    assert scores["unet+gncaf"]["mF1"] > 80
+    shutil.copytree(scores["wide"]["run"], folder / "wide")
+    run = shutil.copytree(scores["unet+gncaf"]["run"], folder / "copy")
     shutil.rmtree(folder / "work")
     return root, run, Result.load(run / "result-test.json")
 
@@ -85,6 +112,22 @@ def test_a_copied_run_gives_its_stored_counts_and_files_that_agree(
             and "DEMO" in row["model"]
         )
         assert Image.open(out / f"{name}_overlay.jpg").width >= 768
+
+
+@pytest.mark.parametrize("name", ["copy", "wide"])
+def test_an_array_is_predicted_as_its_slide_is_with_context_or_a_wide_view(trained, name, tmp_path):
+    run = trained[1].with_name(name)
+    plugins = list(run.glob("plugin/*.py"))
+    pixels = canvas(800, 512, boxes=[((200, 100, 400, 300), PURPLE)])
+    predict(run, write_slide(tmp_path / "a.tif", pixels), tmp_path, min_area=0, plugins=plugins)
+    mask = tifffile.imread(tmp_path / "a_mask.tif")[:, :768]  # It leaves out the last 32 px.
+    probabilities = load_model(run, plugins=plugins).predict(pixels, mpp=1)[..., :768]
+    np.testing.assert_array_equal(probabilities.argmax(0), mask)
+    rows = list(csv.DictReader((tmp_path / "a_objects.csv").read_text("utf-8").splitlines()))
+    areas, confidences = ([float(row[key]) for row in rows] for key in ("area_um2", "confidence"))
+    assert probabilities[1][mask == 1].mean() == pytest.approx(
+        np.average(confidences, weights=areas), abs=1e-4
+    )
 
 
 def test_bad_slides_are_named_and_finished_ones_skipped(trained, tmp_path):
@@ -139,7 +182,7 @@ def test_exports_of_a_known_mask(root, workspace, tmp_path):
         Patch(patches.grid.box(n), m, m, lambda: np.full((1, 96, 96), 0.75))
         for n, m in enumerate(masks)
     )
-    slide = replace(slide, slide_index=slide.index.model_copy(update={"frame": moved}))
+    slide = replace(slide, index=slide.index.model_copy(update={"frame": moved}))
     row = export(slide, synthetic, 0, "A model.", tmp_path)
 
     assert (row["sel-TLS_area_mm2"], row["e-TLS_count"], row["has_mature_tls"]) == (0.0096, 1, True)

@@ -1,0 +1,1 @@
+"""A cohort as tiles of images and masks, for programs that cannot read slides."""
