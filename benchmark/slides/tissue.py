@@ -58,7 +58,7 @@ def find_tissue(slide: Slide, mpp: float) -> Tissue:
 
 
 def all_tissue(slide: Slide, mpp: float) -> Tissue:
-    """The tissue of an image that was cut from within a section, and so shows no glass."""
+    """The whole of an image as tissue, however pale."""
     mask = np.ones(slide.overview_shape(TISSUE_MPP / mpp), bool)
     return Tissue(mask, slide.width * slide.height * (mpp / 1000) ** 2)
 
