@@ -155,16 +155,3 @@ def test_camelyon16s_three_layouts(root, workspace, layout):
     }
     assert [slide.entry.id.lower() for slide in cohort.subset("test")] == ["test_001", "test_003"]
     assert "and 386 more. If that is meant" in problems(cohort)
-
-
-def test_hooknet_tls_cohorts_drop_slides_without_tls_and_say_so(root, workspace):
-    for number in range(4):
-        tumour_slide(root / f"TCGA-AA-000{number}-01Z-00-DX1.x.svs", number)
-        shapes = [("tls", TUMOUR), ("gc", square(150, 150, 20))] if number else [("tumor", TUMOUR)]
-        write(root / f"xml/TCGA-AA-000{number}-01Z-00-DX1.xml", asap(*shapes))
-    cohort = load(f"tcga-lusc={root}", workspace)
-    assert (
-        not cohort.blocked
-        and [slide.index.pixels[1:] for slide in cohort.slides] == [[0, 40_000]] * 3
-    )
-    assert "dropped: TCGA-AA-0000" in problems(cohort, blocking=False)

@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+PLAIN_NAME = re.compile(r'(?![. ])[^\\:*?"<>|]+')
+
 
 def inside_a_folder(path: str) -> str:
     """Return `path` if, on any system, it names a visible file below the folder that it is in."""
-    if not all(
-        re.fullmatch(r'[^.\s][^\\:*?"<>|]*', p) and p.isprintable() for p in path.split("/")
-    ):
+    if not (path.isprintable() and all(map(PLAIN_NAME.fullmatch, path.split("/")))):
         raise ValueError(f"{path!r} is not a plain path inside the data folder")
     return path
 
