@@ -20,7 +20,7 @@ from benchmark.reporting.comparisons import shown, shown_ranks
 from benchmark.reporting.document import Block, Document, Heading, Table, line
 from benchmark.reporting.formats.html import TEMPLATES
 from benchmark.reporting.formats.markdown import as_markdown
-from benchmark.reporting.published import published
+from benchmark.reporting.published import published_tables
 from benchmark.scoring.names import SCOPE_MEANINGS, SCOPES, Scope
 from benchmark.scoring.results import CohortRecord
 from benchmark.scoring.statistics import Interval, Sample, rank_intervals
@@ -76,7 +76,7 @@ class Ranking(NamedTuple):
 def render(boards: Sequence[Board], root: Path) -> dict[Path, str]:
     rankings = [ranking for board in boards for ranking in _rankings(board)]
     real, demo = ([r for r in rankings if bool(r.notice) == is_demo] for is_demo in (False, True))
-    reported = [table.table(name) for name, table in published().items()]
+    reported = list(published_tables())
     blocks: list[Block] = [
         INTRODUCTION,
         Heading("Results"),

@@ -1,142 +1,89 @@
-"""The paper's claims, each put to the runs that bear on it."""
+"""A study's claims, each tested on the runs that bear on it."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field
 
 from benchmark.reporting.caveats import patients_remark, resampled
-from benchmark.reporting.comparisons import Analysis, shown, shown_p
+from benchmark.reporting.comparisons import Analysis, nearest_to_default, shown, shown_p
 from benchmark.reporting.document import Table, line
-from benchmark.reporting.published import obstacles
+from benchmark.reporting.published import obstacles, other_settings, study_of
 from benchmark.reporting.results_table import Column, ResultsRow
-from benchmark.scoring.format1 import PAPER_SCALE
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.statistics import LEVEL, Interval, effect_over_seeds, holm
+from benchmark.studies.study import Claim, Contrast, Study, built_in_studies
 
-Verdict = Literal["supported", "contradicted", "inconclusive", "not run"]
-OURS = "transunet+gncaf"
-PAPER_BACKBONES = ("transunet", "swin-unet", "h2former")
-
-
-class Contrast(NamedTuple):
-    """`better` is claimed to beat `worse`, whose recipe is the same but for `change`."""
-
-    better: str
-    worse: str
-    change: dict[str, Any] | None = None
+Place = tuple[Analysis, Column]
 
 
-class Claim(NamedTuple):
-    text: str
-    contrasts: list[Contrast]
-    on_camelyon: bool = False
-
-
-HELPS = Claim("GNCAF helps each backbone", [Contrast(f"{m}+gncaf", m) for m in PAPER_BACKBONES])
-CLAIMS = [
-    HELPS,
-    Claim("GNCAF beats HookNet", [Contrast(OURS, "hooknet")]),
-    Claim(
-        "GCN aggregation beats ADD, MEAN and MSA",
-        [Contrast(OURS, OURS, {"aggregation": kind}) for kind in ("add", "mean", "attention")],
-    ),
-    Claim(
-        "Attention fusion beats CAT and DOT",
-        [Contrast(OURS, OURS, {"fusion": kind}) for kind in ("concatenate", "multiply")],
-    ),
-    Claim("More hops help (3 against 1)", [Contrast(OURS, OURS, {"hops": 1})]),
-    Claim("The gain carries over to CAMELYON16", [Contrast(OURS, "transunet")], on_camelyon=True),
-    Claim(
-        "The neighbours add to the encoder (our question)",
-        [Contrast(OURS, f"{OURS}-self"), Contrast(OURS, f"{OURS}-shuffled")],
-    ),
-    Claim(
-        "The encoder helps without neighbours (our question)",
-        [Contrast(f"{OURS}-self", "transunet")],
-    ),
-]
-
-
-@dataclass(frozen=True)
+@dataclass
 class Finding:
-    better: str
-    worse: str
+    comparison: str
     effect: Interval
     p: float
     """Corrected over all the findings of its scope; NaN with one seed or one patient."""
 
-    @property
-    def verdict(self) -> Verdict:
-        if not self.p < LEVEL:
-            return "inconclusive"
-        return "supported" if self.effect.value > 0 else "contradicted"
 
-
-@dataclass(frozen=True)
+@dataclass
 class Judgement:
+    """Of one claim, on one cohort and scope."""
+
     claim: str
-    scope: Scope
-    cohort: str = ""
-    is_comparable: bool = False
-    patients: int = 0
-    findings: list[Finding] = field(default_factory=list)
-    missing: int = 0
-    """How many of the claim's contrasts were not run."""
-    resampled: str = "patients"
+    cohort: str = "–"
+    resampled: str = ""
     sample: str = ""
     """How many were resampled, in words."""
-
-    @property
-    def verdict(self) -> Verdict:
-        verdicts = {finding.verdict for finding in self.findings}
-        if not verdicts or "contradicted" in verdicts:
-            return "contradicted" if verdicts else "not run"
-        return "supported" if verdicts == {"supported"} and not self.missing else "inconclusive"
+    findings: list[Finding] = field(default_factory=list)
+    reasons: dict[str, None] = field(default_factory=dict)
+    """Why it cannot be supported, whatever the scores."""
+    is_comparable: bool = True
 
     def __str__(self) -> str:
         if not self.findings:
-            return self.verdict
-        untested = any(math.isnan(finding.p) for finding in self.findings)
-        lone = "patient" if self.resampled == "patients" else "slide"
-        reasons = [f"one {lone if self.patients < 2 else 'seed'}"] if untested else []
-        if self.missing:
-            reasons.append("partly run")
+            return "not run"
+        effects = [each.effect.value for each in self.findings if each.p < LEVEL]
+        is_whole = len(effects) == len(self.findings) and not self.reasons
+        verdict = "supported" if is_whole else "inconclusive"
+        if any(effect <= 0 for effect in effects):
+            verdict = "contradicted"
         where = "" if self.is_comparable else " on this cohort"
-        return self.verdict + where + (f" ({', '.join(reasons)})" if reasons else "")
+        return verdict + where + (f" ({', '.join(self.reasons)})" if self.reasons else "")
 
 
 def judge(analyses: Sequence[Analysis]) -> dict[Scope, list[Judgement]]:
-    judged = {}
-    for scope in SCOPES:
-        raw = [each for claim in CLAIMS for each in _judge(claim, analyses, scope)]
-        adjusted = iter(holm([finding.p for each in raw for finding in each.findings]))
-        judged[scope] = [
-            replace(
-                each, findings=[replace(finding, p=next(adjusted)) for finding in each.findings]
-            )
-            for each in raw
-        ]
+    """All claims of the tables' studies. Tables of no study meet only the claims that they test."""
+    own = [study_of(each.table) for each in analyses]
+    studies = {study.model_dump_json(): study for study in (*own, *built_in_studies()) if study}
+    judged: dict[Scope, list[Judgement]] = {scope: [] for scope in SCOPES}
+    for scope, judgements in judged.items():
+        for study in studies.values():
+            bearing = [a for a, its in zip(analyses, own, strict=True) if its in (study, None)]
+            for claim in study.claims:
+                tested = [_judge(study, claim, each, scope) for each in _cohorts(claim, bearing)]
+                untested = [Judgement(claim.text)] if study in own else []
+                judgements += [each for each in tested if each.findings] or untested
+        findings = [finding for each in judgements for finding in each.findings]
+        for finding, p in zip(findings, holm([each.p for each in findings]), strict=True):
+            finding.p = p
     return judged
 
 
 def verdict_tables(judged: dict[Scope, list[Judgement]]) -> list[Table]:
     both = list(zip(*judged.values(), strict=True))
-    samples = {each.cohort: each.sample for each, _ in both if each.findings}
-    patients = " ".join(f"{name}: {sample}." for name, sample in samples.items())
-    units = " or ".join(dict.fromkeys(each.resampled for each, _ in both if each.findings))
+    tested = [each for each, _ in both if each.findings]
+    samples = " ".join(dict.fromkeys(f"{each.cohort}: {each.sample}." for each in tested))
+    units = " or ".join(dict.fromkeys(each.resampled for each in tested))
     verdicts = Table(
         "verdicts",
         "Verdicts",
         [("", ["Cohort", *(f"Scope {scope}" for scope in SCOPES)])],
-        [line(first.claim, first.cohort or "–", str(first), str(second)) for first, second in both],
+        [line(first.claim, first.cohort, str(first), str(second)) for first, second in both],
         corner="Claim",
         caption=(
             "A claim is supported if all its comparisons are, and contradicted if any is, at a "
             f"level of {LEVEL} after Holm's correction within a scope. Variation over both "
             f"{units or 'cases'} and seeds is counted, so one seed settles nothing. "
-            "“On this cohort” marks runs that are not comparable with the paper's."
+            "“On this cohort” marks runs that are not comparable with the published ones."
         ),
         is_text=True,
     )
@@ -145,89 +92,77 @@ def verdict_tables(judged: dict[Scope, list[Judgement]]) -> list[Table]:
         "The comparisons behind the verdicts",
         [("", ["cohort"]), *((scope, ["points of mF1", "p"]) for scope in SCOPES)],
         [
-            line(
-                f"{a.better} vs {a.worse}",
-                first.cohort,
-                shown(a.effect, "+"),
-                shown_p(a.p),
-                shown(b.effect, "+"),
-                shown_p(b.p),
-            )
+            line(a.comparison, first.cohort, *_cells(a), *_cells(b))
             for first, second in both
             for a, b in zip(first.findings, second.findings, strict=True)
         ],
         corner="Comparison",
         caption=(
             f"Each 95% interval counts {units} and, if there are several, seeds. "
-            "Only p is corrected. "
-            f"{patients}"
+            f"Only p is corrected. {samples}"
         ),
     )
-    return [verdicts, effects] if effects.body else [verdicts]
+    return [table for table in (verdicts, effects) if table.body]
 
 
-def _judge(claim: Claim, analyses: Sequence[Analysis], scope: Scope) -> list[Judgement]:
-    places = [
-        (analysis, column)
-        for analysis in analyses
-        for column in analysis.outcome.scored_columns
-        if (column.stands_for == "camelyon16") == claim.on_camelyon
-    ]
-
-    def cohort(place: tuple[Analysis, Column]) -> tuple[str, str]:
-        return place[1].name, place[0].outcome.cohort(place[1]).digest
-
-    groups = (list(group) for _, group in groupby(sorted(places, key=cohort), cohort))
-    judged = [_judge_cohort(claim, group, scope) for group in groups]
-    return [each for each in judged if each.findings] or [Judgement(claim.text, scope)]
+def _cells(finding: Finding) -> tuple[str, str]:
+    return shown(finding.effect, "+"), shown_p(finding.p)
 
 
-def _judge_cohort(claim: Claim, places: list[tuple[Analysis, Column]], scope: Scope) -> Judgement:
+def _cohorts(claim: Claim, analyses: Sequence[Analysis]) -> list[list[Place]]:
+    """The columns that the claim is about, grouped by cohort."""
+    groups: dict[tuple[str, str], list[Place]] = {}
+    for analysis in analyses:
+        for column in analysis.table.scored_columns:
+            if column.stands_for in set(claim.only_on or [column.stands_for]) - set(claim.not_on):
+                cohort = column.name, analysis.table.cohort(column).digest
+                groups.setdefault(cohort, []).append((analysis, column))
+    return [groups[cohort] for cohort in sorted(groups)]
+
+
+def _judge(study: Study, claim: Claim, places: list[Place], scope: Scope) -> Judgement:
     contrasts = list(claim.contrasts)
-    if claim is HELPS:  # Any further backbone that was run counts too.
-        rows = [row for analysis, column in places for row in analysis.rows(column)]
-        others = dict.fromkeys(row.model for row in rows if row.backbone is not None)
-        extra = [Contrast(m, m.removesuffix("+gncaf")) for m in others if m.endswith("+gncaf")]
-        contrasts += [each for each in extra if each not in contrasts]
-    findings, comparable, patients = [], True, 0
+    for row in (row for analysis, column in places for row in analysis.rows(column)):
+        backbone, _, context = row.model.partition("+")
+        further = Contrast(better=row.model, worse=backbone)
+        if context == claim.context and row.backbone is not None and further not in contrasts:
+            contrasts.append(further)
+    table, column = places[0][0].table, places[0][1]
+    cohort = table.cohort(column)
+    unit, sample = resampled([cohort], table.subset), patients_remark(cohort, table.subset)
+    judgement = Judgement(claim.text, column.title, unit, sample)
     for contrast in contrasts:
-        found = (
-            (analysis, column, pair)
-            for analysis, column in places
-            for pair in _rows_for(contrast, analysis, column)
+        if not (found := next(_pairs(study, contrast, places), None)):
+            continue
+        analysis, column, *pair = found
+        samples = [analysis.sample(row, column, scope) for row in pair]
+        effect, p = effect_over_seeds(*samples)
+        judgement.findings.append(Finding(" vs ".join(row.label for row in pair), effect, p))
+        judgement.is_comparable &= not any(
+            obstacles(study, analysis.table, column, r) for r in pair
         )
-        if first := next(found, None):
-            analysis, column, pair = first
-            samples = [analysis.sample(row, column, scope) for row in pair]
-            findings.append(Finding(pair[0].label, pair[1].label, *effect_over_seeds(*samples)))
-            comparable &= not any(obstacles(analysis.outcome, column, row) for row in pair)
-            patients = samples[0].patients
-    missing = len(contrasts) - len(findings)
-    outcome, column = places[0][0].outcome, places[0][1]
-    cohort = outcome.cohort(column)
-    return Judgement(
-        *(claim.text, scope, column.title, comparable, patients, findings, missing),
-        resampled=resampled([cohort], outcome.subset),
-        sample=patients_remark(cohort, outcome.subset),
-    )
+        if math.isnan(p):
+            lone = "patient" if unit == "patients" else "slide"
+            judgement.reasons[f"one {lone if samples[0].patients < 2 else 'seed'}"] = None
+    if len(judgement.findings) < len(contrasts):
+        judgement.reasons["partly run"] = None
+    return judgement
 
 
-def _rows_for(
-    contrast: Contrast, analysis: Analysis, column: Column
-) -> Iterator[tuple[ResultsRow, ResultsRow]]:
-    if not (better := analysis.reference(contrast.better, column)):
-        return
-    own = better.results(column.name)[0].run.settings
-    default = PAPER_SCALE
-    # A row that is itself an ablation cannot stand for the paper's model.
-    if any(
-        own.get(name, default[name]) != default[name] for name in ("aggregation", "fusion", "hops")
-    ):
-        return
-    for row in analysis.rows(column):
-        theirs = row.results(column.name)[0].run.settings
-        differences = {
-            name: value for name, value in theirs.items() if own.get(name, value) != value
-        }
-        if row.model == contrast.worse and differences == (contrast.change or {}):
-            yield better, row
+def _pairs(
+    study: Study, contrast: Contrast, places: list[Place]
+) -> Iterator[tuple[Analysis, Column, ResultsRow, ResultsRow]]:
+    """The better and the worse row of each table that holds both."""
+    ablated = {name for claim in study.claims for each in claim.contrasts for name in each.change}
+    for analysis, column in places:
+        runs = [(row, row.results(column.name)[0].run) for row in analysis.rows(column)]
+        # A row that is itself an ablation cannot stand for the study's model.
+        whole = [row for row, run in runs if ablated.isdisjoint(other_settings(study, run))]
+        if better := nearest_to_default(contrast.better, whole, column):
+            own = better.results(column.name)[0].run.settings
+            for row, run in runs:
+                change = {
+                    n: value for n, value in run.settings.items() if own.get(n, value) != value
+                }
+                if row.model == contrast.worse and change == contrast.change:
+                    yield analysis, column, better, row

@@ -32,12 +32,12 @@ class Pair(NamedTuple):
 class Analysis:
     """One table's samples, each resampled once for all that is made of it."""
 
-    def __init__(self, outcome: ResultsTable) -> None:
-        self.outcome = outcome
+    def __init__(self, table: ResultsTable) -> None:
+        self.table = table
         self._samples: dict[tuple[int, str, Scope], Sample] = {}
 
     def rows(self, column: Column) -> list[ResultsRow]:
-        return [row for row in self.outcome.rows if row.results(column.name)]
+        return [row for row in self.table.rows if row.results(column.name)]
 
     def sample(self, row: ResultsRow, column: Column, scope: Scope) -> Sample:
         if (place := (id(row), column.name, scope)) not in self._samples:
@@ -46,31 +46,18 @@ class Analysis:
             self._samples[place] = Sample.by_patient(counts, results[0].cohort, scope)
         return self._samples[place]
 
-    def reference(self, model: str, column: Column) -> ResultsRow | None:
-        """The last of this model's rows that are nearest to the default recipe."""
-
-        def changes(row: ResultsRow) -> int:
-            run = row.results(column.name)[0].run
-            return len(run.changed)
-
-        rows = [row for row in self.rows(column) if row.model == model]
-        return min(reversed(rows), key=changes, default=None)
-
     @cached_property
     def pairs(self) -> dict[Scope, list[Pair]]:
         """With p-values corrected within each scope."""
         pairs: dict[Scope, list[Pair]] = {}
         for scope in SCOPES:
             found = []
-            for column in self.outcome.scored_columns:
+            for column in self.table.scored_columns:
                 for row in self.rows(column):
                     if (other := self._comparator(row, column)) is not row:
                         first, second = (self.sample(each, column, scope) for each in (row, other))
-                        p = (
-                            permutation_test(first, second)
-                            if first.seeds == second.seeds
-                            else math.nan
-                        )
+                        is_paired = first.seeds == second.seeds
+                        p = permutation_test(first, second) if is_paired else math.nan
                         found.append(Pair(column, row, other, paired_interval(first, second), p))
             adjusted = holm([pair.p for pair in found])
             pairs[scope] = [pair._replace(p=p) for pair, p in zip(found, adjusted, strict=True)]
@@ -91,7 +78,7 @@ class Analysis:
                 ]
             )
         return Table(
-            f"{self.outcome.suite}-{column.name}-intervals",
+            f"{self.table.suite}-{column.name}-intervals",
             f"Uncertainty: {column.title}",
             [(scope, ["mF1", "mIoU", "seed SD", "rank"]) for scope in SCOPES],
             [
@@ -99,16 +86,16 @@ class Analysis:
                 for row, first, second in zip(rows, *cells, strict=True)
             ],
             caption=(
-                f"{scope_caption(self.outcome, None, column)} 95% intervals from {RESAMPLES:,} "
+                f"{scope_caption(self.table, None, column)} 95% intervals from {RESAMPLES:,} "
                 "resamples of "
-                f"{patients_remark(self.outcome.cohort(column), self.outcome.subset)}. "
+                f"{patients_remark(self.table.cohort(column), self.table.subset)}. "
                 "Rank and the standard deviation over seeds are of mF1."
             ),
         )
 
     def pair_table(self) -> Table:
         return Table(
-            f"{self.outcome.suite}-pairs",
+            f"{self.table.suite}-pairs",
             "Paired differences in mF1",
             [("", ["cohort"]), *((scope, ["points", "p"]) for scope in SCOPES)],
             [
@@ -125,20 +112,27 @@ class Analysis:
             ],
             corner="Comparison",
             caption=(
-                f"{scope_caption(self.outcome, None)} Each row is set against its backbone, else "
+                f"{scope_caption(self.table, None)} Each row is set against its backbone, else "
                 "its model's default form, else the first row. Intervals (95%) and p-values "
                 f"({PERMUTATIONS:,} permutations, with Holm's correction within a scope) count "
-                f"variation over {self.outcome.resampled}, not seeds."
+                f"variation over {self.table.resampled}, not seeds."
             ),
         )
 
     def _comparator(self, row: ResultsRow, column: Column) -> ResultsRow:
-        if (plain := self.outcome.backbone_of(row)) and plain.results(column.name):
+        if (plain := self.table.backbone_of(row)) and plain.results(column.name):
             return plain
-        if (default := self.reference(row.model, column)) and default is not row:
+        default = nearest_to_default(row.model, self.rows(column), column)
+        if default and default is not row:
             return default
         first = self.rows(column)[0]
         return row if first.model == row.model else first
+
+
+def nearest_to_default(model: str, rows: list[ResultsRow], column: Column) -> ResultsRow | None:
+    """The last of this model's rows that change the fewest settings."""
+    own = [row for row in reversed(rows) if row.model == model]
+    return min(own, key=lambda row: len(row.results(column.name)[0].run.changed), default=None)
 
 
 def shown(interval: Interval, sign: str = "") -> str:

@@ -1,5 +1,6 @@
 """A report's charts. Colour is never the only thing that tells two series apart."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,15 +14,18 @@ from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.reporting.tables import FEW_CLASSES
 from benchmark.scoring.metrics import Counts
-from benchmark.scoring.names import SCOPES, Scope
+from benchmark.scoring.names import Scope
 from benchmark.scoring.statistics import Interval
 
 WIDTH = 10.0
 MOST_ROWS = 24
 """A chart of more could not be read. Tables always hold them all."""
 PALETTE = sns.color_palette("colorblind")
-PLAIN, WITH_GNCAF = PALETTE[0], PALETTE[1]
-MARKERS: dict[Scope, str] = {"annotated": "o", "tissue": "s"}
+SCOPE_STYLES: dict[Scope, tuple[float, dict[str, Any]]] = {
+    "annotated": (-0.16, {"label": "annotated", "marker": "o", "ms": 4, "color": PALETTE[2]}),
+    "tissue": (0.16, {"label": "tissue", "marker": "s", "ms": 4, "color": PALETTE[3]}),
+}
+"""How far each scope's points are shifted, and how they look."""
 
 
 class Chart(NamedTuple):
@@ -31,30 +35,26 @@ class Chart(NamedTuple):
 
 
 def charts(analysis: Analysis) -> Iterator[Chart]:
-    outcome = analysis.outcome
-    cut = f" Only the first {MOST_ROWS} rows are drawn." if len(outcome.rows) > MOST_ROWS else ""
+    table = analysis.table
+    cut = f" Only the first {MOST_ROWS} rows are drawn." if len(table.rows) > MOST_ROWS else ""
 
     def chart(name: str, draw: Callable[[Analysis], Figure], caption: str) -> Chart:
-        return Chart(f"{outcome.suite}-{name}", caption + cut, partial(draw, analysis))
+        return Chart(f"{table.suite}-{name}", caption + cut, partial(draw, analysis))
 
-    if len(_hop_rows(analysis, outcome.scored_columns[0])) > 2:
-        yield chart(
-            "hops",
-            _hops,
-            f"mF1 by hops of context, with 95% intervals over {outcome.resampled}. "
-            "Zero hops is the backbone alone.",
-        )
+    if sweep := _sweep(analysis):
+        caption = f"mF1 by {sweep[0]}, with 95% intervals over {table.resampled}."
+        yield chart(sweep[0], partial(_by_setting, *sweep), caption)
     yield chart(
         "models",
         _models,
-        f"mF1 of each model on annotated patches, with 95% intervals over {outcome.resampled}. "
+        f"mF1 of each model on annotated patches, with 95% intervals over {table.resampled}. "
         "Dots, if any, are seeds.",
     )
     if analysis.pairs["annotated"]:
         yield chart(
             "differences",
             _differences,
-            f"Paired differences in mF1, with 95% intervals over {outcome.resampled}.",
+            f"Paired differences in mF1, with 95% intervals over {table.resampled}.",
         )
     yield chart(
         "confusion",
@@ -63,11 +63,11 @@ def charts(analysis: Analysis) -> Iterator[Chart]:
         "tissue, and objects. Shading is the share of a row. "
         "For objects, “none” is a missed or a false detection.",
     )
-    if any(record.curve for _, record in outcome.records):
+    if any(record.curve for _, record in table.records):
         yield chart(
             "learning",
             _learning,
-            "Training loss and validation mF1, as the mean over seeds. Dashed lines have GNCAF.",
+            "Training loss and validation mF1, as the mean over seeds. Dashed lines have context.",
         )
         yield chart(
             "cost",
@@ -83,8 +83,8 @@ def new_figure(height: float, rows: int, columns: int, **options: Any) -> tuple[
 
 
 def shown_rows(analysis: Analysis) -> list[ResultsRow]:
-    columns = analysis.outcome.scored_columns
-    return [r for r in analysis.outcome.rows if any(r.results(c.name) for c in columns)][:MOST_ROWS]
+    columns = analysis.table.scored_columns
+    return [r for r in analysis.table.rows if any(r.results(c.name) for c in columns)][:MOST_ROWS]
 
 
 def _placed(analysis: Analysis, column: Column) -> list[tuple[int, ResultsRow]]:
@@ -92,7 +92,7 @@ def _placed(analysis: Analysis, column: Column) -> list[tuple[int, ResultsRow]]:
 
 
 def _errors(intervals: Sequence[Interval]) -> Any:
-    value, low, high = np.transpose(intervals)
+    value, low, high = np.reshape(intervals, (-1, 3)).T
     return np.nan_to_num([value - low, high - value]).clip(min=0)
 
 
@@ -100,7 +100,7 @@ def _by_row(
     analysis: Analysis, labels: Sequence[str]
 ) -> tuple[Figure, Iterator[tuple[Any, Column]]]:
     """A panel for each cohort, with the labels down its side."""
-    columns = analysis.outcome.scored_columns
+    columns = analysis.table.scored_columns
     figure, [panels] = new_figure(
         1.5 + 0.27 * len(labels), 1, len(columns), sharey=True, sharex=True
     )
@@ -116,22 +116,10 @@ def _models(analysis: Analysis) -> Figure:
     for axes, column in panels:
         for place, row in _placed(analysis, column):
             sample = analysis.sample(row, column, "annotated")
-            interval, colour = sample.interval(), WITH_GNCAF if "+" in row.model else PLAIN
-            axes.barh(
-                place,
-                interval.value,
-                0.72,
-                color=colour,
-                xerr=_errors([interval]),
-                error_kw={"lw": 1},
-            )
-            axes.text(
-                1,
-                place,
-                f"{interval.value:.1f}",
-                va="center",
-                color="black" if "+" in row.model else "white",
-            )
+            value, errors = sample.interval().value, _errors([sample.interval()])
+            colour, ink = (PALETTE[1], "black") if "+" in row.model else (PALETTE[0], "white")
+            axes.barh(place, value, 0.72, color=colour, xerr=errors, error_kw={"lw": 1})
+            axes.text(1, place, f"{value:.1f}", va="center", color=ink)
             if sample.seeds > 1:
                 axes.plot(sample.by_seed, [place] * sample.seeds, "k.", markersize=4)
         axes.set(xlim=(0, 100), xlabel="mF1 (%)")
@@ -146,68 +134,51 @@ def _differences(analysis: Analysis) -> Figure:
     figure, panels = _by_row(analysis, labels)
     for axes, column in panels:
         axes.axvline(0, color="black", linewidth=0.8)
-        for shift, scope, colour in zip((-0.16, 0.16), SCOPES, PALETTE[2:4], strict=True):
+        for scope, (shift, style) in SCOPE_STYLES.items():
             pairs = [p for p in analysis.pairs[scope] if p.column is column and label(p) in labels]
-            if intervals := [pair.interval for pair in pairs]:
-                places = [labels.index(label(pair)) + shift for pair in pairs]
-                values = [each.value for each in intervals]
-                axes.errorbar(
-                    values,
-                    places,
-                    xerr=_errors(intervals),
-                    fmt=MARKERS[scope],
-                    color=colour,
-                    markersize=4,
-                    label=scope,
-                )
+            places = [labels.index(label(pair)) + shift for pair in pairs]
+            values, errors = [p.interval.value for p in pairs], _errors([p.interval for p in pairs])
+            axes.errorbar(values, places, xerr=errors, linestyle="", **style)
         axes.set_xlabel("Difference in mF1 (points)")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower right", ncols=2)
     return figure
 
 
-def _hop_rows(analysis: Analysis, column: Column) -> dict[int, ResultsRow]:
-    """The rows of one model that differ in hops alone, with its backbone at zero."""
-    rows = [(row, row.results(column.name)[0].run.settings) for row in analysis.rows(column)]
-    first, recipe = next(((row, each) for row, each in rows if "hops" in each), (None, {}))
-    found = {
-        each["hops"]: row
-        for row, each in rows
-        if first and row.model == first.model and each == recipe | {"hops": each["hops"]}
-    }
-    plain = first and analysis.outcome.backbone_of(first)
-    if plain and plain.results(column.name):
-        found[0] = plain
-    return dict(sorted(found.items()))
+def _sweep(analysis: Analysis) -> tuple[str, dict[str, ResultsRow]] | None:
+    """The number in which most rows of one model alone differ, and those rows by its value, after
+    any backbone. None if that gives under three points."""
+    column, groups = analysis.table.scored_columns[0], defaultdict[Any, dict[Any, ResultsRow]](dict)
+    for row in analysis.rows(column):
+        settings = row.results(column.name)[0].run.settings
+        for name in (name for name, value in settings.items() if type(value) in (int, float)):
+            groups[name, row.model, str(settings | {name: None})][settings[name]] = row
+    if not (longest := max(groups, key=lambda group: len(groups[group]), default=None)):
+        return None
+    rows = {f"{value:g}": row for value, row in sorted(groups[longest].items())}
+    if plain := analysis.table.backbone_of(next(iter(rows.values()))):
+        rows = {"backbone": plain} | rows
+    return (longest[0], rows) if len(rows) > 2 else None
 
 
-def _hops(analysis: Analysis) -> Figure:
-    columns = analysis.outcome.scored_columns
+def _by_setting(name: str, rows: dict[str, ResultsRow], analysis: Analysis) -> Figure:
+    columns = analysis.table.scored_columns
     figure, [panels] = new_figure(3.4, 1, len(columns), sharey=True)
     for axes, column in zip(panels, columns, strict=True):
-        rows = _hop_rows(analysis, column)
-        for shift, scope, colour in zip((-0.06, 0.06), SCOPES, PALETTE[2:4], strict=True):
-            if intervals := [
-                analysis.sample(row, column, scope).interval() for row in rows.values()
-            ]:
-                values = [each.value for each in intervals]
-                axes.errorbar(
-                    np.add(list(rows), shift),
-                    values,
-                    _errors(intervals),
-                    fmt=f"{MARKERS[scope]}-",
-                    color=colour,
-                    label=scope,
-                )
-        axes.set(title=column.title, xlabel="Hops", xticks=list(rows))
+        ran = {place: row for place, row in enumerate(rows.values()) if row.results(column.name)}
+        for scope, (shift, style) in SCOPE_STYLES.items():
+            intervals = [analysis.sample(row, column, scope).interval() for row in ran.values()]
+            values = [each.value for each in intervals]
+            axes.errorbar(np.add(list(ran), shift / 2), values, _errors(intervals), **style)
+        axes.set(title=column.title, xlabel=name, xticks=range(len(rows)), xticklabels=list(rows))
     panels[0].set_ylabel("mF1 (%)")
     panels[0].legend()
     return figure
 
 
 def _confusion(analysis: Analysis) -> Figure:
-    columns = analysis.outcome.scored_columns
+    columns = analysis.table.scored_columns
     matrices = [_confusion_matrices(analysis, column) for column in columns]
-    is_small = all(len(analysis.outcome.cohort(each).classes) <= FEW_CLASSES for each in columns)
+    is_small = all(len(analysis.table.cohort(each).classes) <= FEW_CLASSES for each in columns)
     across, height = (4, 2.7) if is_small else (2, 4.8)
     lines = [
         (column, found[start : start + across])
@@ -229,8 +200,8 @@ def _confusion_matrices(
 ) -> list[tuple[str, str, Counts, list[str]]]:
     """The label, unit, counts and class names of each matrix of the best row and its backbone."""
     best = max(analysis.rows(column), key=lambda row: row.score(column.name, "tissue", "mF1") or 0)
-    classes, matrices = analysis.outcome.cohort(column).classes, []
-    for row in filter(None, (analysis.outcome.backbone_of(best), best)):
+    classes, matrices = analysis.table.cohort(column).classes, []
+    for row in filter(None, (analysis.table.backbone_of(best), best)):
         if results := row.results(column.name):
             pixels = np.sum([each.pooled("tissue") for each in results], axis=0)
             objects = np.sum([np.sum(list(each.objects.values()), 0) for each in results], axis=0)
@@ -260,13 +231,13 @@ def _draw_matrix(axes: Any, label: str, unit: str, counts: Counts, names: list[s
     axes.set_title(f"{label}\n{unit}", fontsize="medium")
 
 
-def _styles(rows: Sequence[ResultsRow], outcome: ResultsTable) -> list[dict[str, Any]]:
+def _styles(rows: Sequence[ResultsRow], table: ResultsTable) -> list[dict[str, Any]]:
     """A row shares its backbone's colour, unless that backbone has several rows to tell apart."""
     backbones = [row.backbone for row in rows]
-    kin = [
-        id((backbones.count(row.backbone) == 1 and outcome.backbone_of(row)) or row) for row in rows
+    bases = [
+        id((backbones.count(row.backbone) == 1 and table.backbone_of(row)) or row) for row in rows
     ]
-    numbers = [list(dict.fromkeys(kin)).index(each) for each in kin]
+    numbers = [list(dict.fromkeys(bases)).index(each) for each in bases]
     return [
         {
             "color": PALETTE[number % len(PALETTE)],
@@ -283,9 +254,9 @@ def _two_by_cohort(
     analysis: Analysis, draw: Callable[[Any, Column, ResultsRow, dict[str, Any]], None]
 ) -> Figure:
     """Two panels for each cohort, with one legend for all."""
-    columns, rows = analysis.outcome.scored_columns, shown_rows(analysis)
+    columns, rows = analysis.table.scored_columns, shown_rows(analysis)
     figure, grid = new_figure(max(0.6 + 2.6 * len(columns), 0.8 + 0.2 * len(rows)), len(columns), 2)
-    styles = _styles(rows, analysis.outcome)
+    styles = _styles(rows, analysis.table)
     for panels, column in zip(grid, columns, strict=True):
         for place, row in _placed(analysis, column):
             if row.results(column.name)[0].run.curve:

@@ -1,4 +1,4 @@
-"""The paper's Fig. 3: whole objects as the image shows them, as labelled, and as predicted."""
+"""A gallery of whole objects as the image shows them, as labelled, and as predicted."""
 
 import textwrap
 from collections.abc import Iterator
@@ -26,12 +26,12 @@ BAR_LENGTHS_UM = (10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 
 
 def galleries(analysis: Analysis) -> Iterator[Chart]:
-    outcome = analysis.outcome
-    for column in outcome.scored_columns:
+    table = analysis.table
+    for column in table.scored_columns:
         shown = []
         for row in shown_rows(analysis):
             run = next((run for run in row.runs if run.dataset == column.name and run.result), None)
-            if run and (file := examples_file(run.folder, outcome.subset)).exists():
+            if run and (file := examples_file(run.folder, table.subset)).exists():
                 shown.append((row.label, load_examples(file)))
         if shown and shown[0][1]:
             slides = ", ".join(each.slide for each in shown[0][1])
@@ -39,16 +39,13 @@ def galleries(analysis: Analysis) -> Iterator[Chart]:
                 f"Whole objects in {column.title}, from each model's first seed. "
                 f"{RULE} From the top: {slides}."
             )
-            yield Chart(
-                f"{outcome.suite}-{column.name}-regions",
-                caption,
-                partial(_draw, analysis, column, shown),
-            )
+            draw = partial(_draw, analysis, column, shown)
+            yield Chart(f"{table.suite}-{column.name}-regions", caption, draw)
 
 
 def _draw(analysis: Analysis, column: Column, shown: list[tuple[str, list[Example]]]) -> Figure:
     """All the tiles go into one picture, which draws many times faster than an axes for each."""
-    classes, regions = analysis.outcome.cohort(column).classes, shown[0][1]
+    classes, regions = analysis.table.cohort(column).classes, shown[0][1]
     strips = [
         ("Image", [each.image for each in regions]),
         ("Truth", [painted(each.image, each.truth, classes, OPACITY) for each in regions]),
@@ -71,20 +68,10 @@ def _draw(analysis: Analysis, column: Column, shown: list[tuple[str, list[Exampl
     for place, region in enumerate(regions):
         length = max((each for each in BAR_LENGTHS_UM if each < region.width_um / 2), default=10)
         y = TITLE_ROOM + place * step + SIDE - 2 * GAP
-        axes.plot(
-            [2 * GAP, 2 * GAP + SIDE * length / region.width_um],
-            [y, y],
-            "k",
-            lw=2.5,
-            solid_capstyle="butt",
-        )
-        axes.text(
-            2 * GAP,
-            y - 2 * GAP,
-            f"{length} µm",
-            fontsize=7,
-            bbox={"color": "white", "pad": 0.6, "alpha": 0.8},
-        )
+        ends = [2 * GAP, 2 * GAP + SIDE * length / region.width_um]
+        axes.plot(ends, [y, y], "k", lw=2.5, solid_capstyle="butt")
+        box = {"color": "white", "pad": 0.6, "alpha": 0.8}
+        axes.text(2 * GAP, y - 2 * GAP, f"{length} µm", fontsize=7, bbox=box)
     axes.imshow(sheet, interpolation="bilinear")
     axes.set_axis_off()
     masks = [each.truth for each in regions] + [e.prediction for _, each in shown for e in each]

@@ -1,104 +1,122 @@
-"""The paper's own figures, and when ours may be set against them."""
+"""A study's published figures, and when results may be compared with them."""
 
-import tomllib
-from functools import cache
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
 
-from pydantic import BaseModel
-
-from benchmark.reporting.document import Line, Table, line
+from benchmark.errors import UserError
+from benchmark.reporting.document import Table, line
 from benchmark.reporting.methods import scope_caption
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
-from benchmark.reporting.tables import paper_layout
-from benchmark.scoring.names import Metric
-
-FILE = Path(__file__).with_name("published.toml")
-UNVERIFIED = "Reported in arXiv 2505.08430, not verified."
-
-
-class PublishedRow(BaseModel):
-    id: str
-    label: str
-    scores: list[float]
-    backbone: str | None = None
+from benchmark.reporting.tables import ranked_lines
+from benchmark.scoring.results import RunRecord
+from benchmark.studies.study import Study, built_in_studies, built_in_suites, read_study
+from benchmark.text import as_typed, some
 
 
-class Published(BaseModel):
-    title: str
-    datasets: list[str]
-    metrics: list[Metric]
-    across: bool = False
-    rows: list[PublishedRow]
-
-    def scores(self, row_id: str, dataset: str) -> list[float] | None:
-        start = self.datasets.index(dataset) * len(self.metrics)
-        return next(
-            (r.scores[start:][: len(self.metrics)] for r in self.rows if r.id == row_id), None
+def study_of(table: ResultsTable) -> Study | None:
+    if table.study and not table.study.is_dir():
+        raise UserError(
+            f"{table.study}, the study of {table.suite}, is gone. Repeat the `run` command with "
+            "the suite's new path, which keeps finished runs."
         )
-
-    def table(self, name: str) -> Table:
-        ids = [row.id for row in self.rows]
-        backbones = {
-            index: ids.index(r.backbone) for index, r in enumerate(self.rows) if r.backbone
-        }
-        body, footer = paper_layout([(row.label, row.scores) for row in self.rows], backbones)
-        groups = [(dataset.upper(), list(map(str, self.metrics))) for dataset in self.datasets]
-        table = Table(name, self.title, groups, body, footer, caption=UNVERIFIED)
-        return table.turned() if self.across else table
+    file = built_in_suites().get(table.suite)
+    folder = table.study or (file and file.parents[1])
+    return folder and read_study(folder)
 
 
-@cache
-def published() -> dict[str, Published]:
-    tables = tomllib.loads(FILE.read_text(encoding="utf-8"))["tables"]
-    return {name: Published.model_validate(table) for name, table in tables.items()}
+def published_tables() -> Iterator[Table]:
+    """The figures of the built-in studies."""
+    for study in built_in_studies():
+        for name, each in study.tables.items():
+            ids = [row.id for row in each.rows]
+            backbones = {i: ids.index(r.backbone) for i, r in enumerate(each.rows) if r.backbone}
+            lines = ranked_lines([(row.label, row.scores) for row in each.rows], backbones)
+            groups = [(dataset.upper(), list(map(str, each.metrics))) for dataset in each.datasets]
+            caption = f"Reported in {study.source}, not verified."
+            table = Table(name, each.title, groups, *lines, caption=caption)
+            yield table.turned() if each.across else table
 
 
-def obstacles(outcome: ResultsTable, column: Column, row: ResultsRow) -> list[str]:
-    """Why a row is not comparable with the paper. None if it is."""
-    cohort, is_declared = outcome.cohort(column), outcome.has_authors_labels(column)
-    tables = published()
-    is_ours = outcome.suite not in (*tables, "full", "controls")
-    is_elsewhere = all(column.stands_for not in table.datasets for table in tables.values())
+def cohort_differences(study: Study, table: ResultsTable, column: Column) -> list[str]:
+    cohort = table.cohort(column)
+    is_other = cohort.synthetic or column.stands_for not in study.datasets
+    is_undeclared = not (is_other or table.has_authors_labels(column))
+    differences = {
+        "it is not a cohort of the study": is_other,
+        "the labels are not declared to be the authors' (--authors-labels)": is_undeclared,
+        f"the patches are not {study.patch_size} px at {study.mpp:g} µm/px": (
+            (cohort.mpp, cohort.patch_size) != (study.mpp, study.patch_size)
+        ),
+    }
+    return [difference for difference, holds in differences.items() if holds]
+
+
+def obstacles(study: Study, table: ResultsTable, column: Column, row: ResultsRow) -> list[str]:
+    """Why a row is not comparable with the study's figures. Empty if it is."""
+    suite = table.suite.removeprefix(f"{study.name}-") if table.study else table.suite
     reasons = {
-        "it is a demo": outcome.notice,
-        "it is not one of the paper's tables": is_ours,
-        "it is not a cohort of the paper": is_elsewhere,
-        "the labels are not declared to be the authors' (--authors-labels)": not is_declared,
-        "the patches are not 256 px at 1 µm/px": (cohort.mpp, cohort.patch_size) != (1, 256),
-        "validation slides were scored": outcome.subset != "test",
+        "it is a demo": table.notice,
+        "it is not one of the study's tables": (
+            suite not in (*study.tables, *study.comparable_suites) or study_of(table) != study
+        ),
+        "validation slides were scored": table.subset != "test",
         "the encoder or the settings were changed": not row.is_unchanged,
     }
-    return [reason for reason, holds in reasons.items() if holds]
+    return cohort_differences(study, table, column) + [r for r, holds in reasons.items() if holds]
 
 
-def beside_published(outcome: ResultsTable) -> list[Table]:
-    """A table for each cohort that the paper has too. A demo gets none."""
-    paper = published().get(outcome.suite)
-    if outcome.notice or not paper:
-        return []
-    columns = [each for each in outcome.scored_columns if each.stands_for in paper.datasets]
-    return [_beside(outcome, column, paper) for column in columns]
-
-
-def _beside(outcome: ResultsTable, column: Column, paper: Published) -> Table:
-    body: list[Line] = []
-    reasons: dict[str, None] = {}
-    for row in outcome.rows:
-        if row.results(column.name) and (theirs := paper.scores(row.id, column.stands_for)):
-            reasons |= dict.fromkeys(found := obstacles(outcome, column, row))
+def beside_published(table: ResultsTable) -> Iterator[Table]:
+    """A comparison for each cohort that the table's study has figures for. A demo gets none."""
+    if table.notice or not (study := study_of(table)):
+        return
+    if not (theirs := study.tables.get(table.suite.removeprefix(f"{study.name}-"))):
+        return
+    scores = {row.id: row.scores for row in theirs.rows}
+    for column in (each for each in table.scored_columns if each.stands_for in theirs.datasets):
+        start = theirs.datasets.index(column.stands_for) * len(theirs.metrics)
+        body, reasons = [], dict[str, None]()
+        for row in (each for each in table.rows if each.id in scores and each.results(column.name)):
+            reasons |= dict.fromkeys(found := obstacles(study, table, column, row))
             cells: list[float | str] = []
-            for metric, reported in zip(paper.metrics, theirs, strict=True):
-                ours = row.score(column.name, "annotated", metric) or 0.0
+            for metric, reported in zip(theirs.metrics, scores[row.id][start:], strict=False):
+                ours = row.score(column.name, study.scope, metric) or 0.0
                 cells += [reported, ours, "not comparable" if found else f"{ours - reported:+z.2f}"]
             body.append(line(row.label, *cells))
-    why = f" Not comparable, since {'; '.join(reasons)}." if reasons else ""
-    return Table(
-        f"{outcome.suite}-{column.name}-published",
-        f"Published beside reproduced: {column.title}",
-        [(metric, ["published", "here", "difference"]) for metric in paper.metrics],
-        body,
-        caption=(
-            f"{scope_caption(outcome, 'annotated', column)}{why} The paper's split is not known, "
-            "so the test slides differ from its own."
-        ),
-    )
+        why = f" Not comparable, since {'; '.join(reasons)}." if reasons else ""
+        yield Table(
+            f"{table.suite}-{column.name}-published",
+            f"Published in {study.source}, beside reproduced: {column.title}",
+            [(metric, ["published", "here", "difference"]) for metric in theirs.metrics],
+            body,
+            caption=f"{scope_caption(table, study.scope, column)}{why} {study.comparison_note}",
+        )
+
+
+def other_settings(study: Study, record: RunRecord) -> dict[str, Any]:
+    """A run's settings that are not the study's or, where it states none, not the defaults."""
+    return {
+        name: value
+        for name, value in record.settings.items()
+        if (value != study.settings[name] if name in study.settings else name in record.changed)
+    }
+
+
+def departures(study: Study, tables: list[ResultsTable]) -> list[str]:
+    """Every way in which the tables' cohorts and settings differ from the study's."""
+    found = [
+        f"{column.title}: {difference}."
+        for table in tables
+        for column in table.scored_columns
+        for difference in cohort_differences(study, table, column)
+    ]
+    records = [pair for table in tables for pair in table.records]
+    rows: dict[tuple[str, str], list[str]] = {}
+    for row, record in records:
+        for name, value in other_settings(study, record).items():
+            rows.setdefault((name, as_typed({name: value})), []).append(row.label)
+    for (name, setting), labels in rows.items():
+        is_general = len(labels) == sum(name in record.settings for _, record in records)
+        where = "" if is_general else f", for {some(dict.fromkeys(labels))}"
+        usual = str(study.settings.get(name, "the default")).lower()
+        found.append(f"{setting} in place of {usual}{where}.")
+    return [*dict.fromkeys(found), *study.departures]

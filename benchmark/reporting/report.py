@@ -13,8 +13,8 @@ from benchmark.reporting.formats.html import as_html
 from benchmark.reporting.formats.latex import as_latex
 from benchmark.reporting.formats.markdown import as_markdown
 from benchmark.reporting.formats.spreadsheet import scores_as_csv, table_as_csv
-from benchmark.reporting.methods import departures_from_the_paper, methods
-from benchmark.reporting.published import beside_published
+from benchmark.reporting.methods import methods
+from benchmark.reporting.published import beside_published, departures, study_of
 from benchmark.reporting.results_table import ResultsTable
 from benchmark.reporting.tables import class_tables, object_table, score_notes, score_table
 from benchmark.scoring.names import SCOPES
@@ -47,7 +47,8 @@ def write_report(
     pages = [folder / f"{folder.name}.{suffix}" for suffix in ("html", "md", "tex")]
     sheets = [folder / f"{slug(outcome.name)}.csv" for outcome in outcomes]
     stamp = key(
-        [(o.model_dump_json(), [(bool(r.result), r.failure) for _, r in o.runs]) for o in outcomes]
+        [(o.model_dump_json(), [(bool(r.result), r.failure) for _, r in o.runs]) for o in outcomes],
+        [study.model_dump_json() for study in map(study_of, outcomes) if study],
     )
     with lock(folder):
         is_whole = all(file.exists() for file in (*pages, *sheets, folder / STAMP_FILE))
@@ -63,54 +64,54 @@ def write_report(
     return pages + sheets
 
 
-def _render(title: str, outcomes: Sequence[ResultsTable], folder: Path) -> Document:
+def _render(title: str, tables: Sequence[ResultsTable], folder: Path) -> Document:
     """Write the figures and the tables' own files, and clear away those of an earlier report."""
     from benchmark.reporting.figures import charts
     from benchmark.reporting.gallery import galleries
 
-    notice = next(filter(None, (outcome.notice for outcome in outcomes)), None)
-    analyses = [Analysis(outcome) for outcome in outcomes]
-    drawn = [[*galleries(a), *charts(a)] if a.outcome.scored_columns else [] for a in analyses]
-    blocks = [block for pair in zip(analyses, drawn, strict=True) for block in _section(*pair)]
-    if len(outcomes) == 1:
+    notice = next(filter(None, (table.notice for table in tables)), None)
+    analyses = [Analysis(table) for table in tables]
+    figures = [[*galleries(a), *charts(a)] if a.table.scored_columns else [] for a in analyses]
+    blocks = [block for pair in zip(analyses, figures, strict=True) for block in _section(*pair)]
+    if len(tables) == 1:
         blocks[0] = Heading("Results")
-    blocks += [Heading("Verdicts on the paper's claims"), *verdict_tables(judge(analyses))]
-    blocks += [Heading("Methods"), *filter(None, methods(outcomes))]
-    blocks += [
-        Heading("Departures from the paper", 3),
-        Bullets(departures_from_the_paper(outcomes)),
-    ]
+    if verdicts := verdict_tables(judge(analyses)):
+        blocks += [Heading("Verdicts on the published claims"), *verdicts]
+    blocks += [Heading("Methods"), *filter(None, methods(tables))]
+    for study in {each.source: each for each in map(study_of, tables) if each}.values():
+        if found := departures(study, [each for each in tables if study_of(each) == study]):
+            blocks += [Heading(f"Departures from {study.source}", 3), Bullets(found)]
 
     for outdated in (*folder.glob("figures/*.p[nd][gf]"), *folder.glob("tables/*.csv")):
         outdated.unlink()
     side_by_side(
-        lambda chart: _save(chart, notice, folder / "figures"), [c for cs in drawn for c in cs]
+        lambda chart: _save(chart, notice, folder / "figures"), [c for cs in figures for c in cs]
     )
-    for table in blocks:
-        if isinstance(table, Table):
+    for block in blocks:
+        if isinstance(block, Table):
             atomic_write_text(
-                folder / "tables" / f"{slug(table.name)}.csv", table_as_csv(table, notice)
+                folder / f"tables/{slug(block.name)}.csv", table_as_csv(block, notice)
             )
     return Document(title, notice, blocks)
 
 
-def _section(analysis: Analysis, drawn: Sequence["Chart"]) -> Iterator[Block]:
-    outcome = analysis.outcome
-    yield Heading(outcome.title)
-    for table in (score_table(outcome, scope) for scope in SCOPES):
-        yield table.turned() if outcome.across else table
-    yield Bullets(score_notes(outcome))
-    yield from beside_published(outcome)
-    if outcome.scored_columns:
+def _section(analysis: Analysis, figures: Sequence["Chart"]) -> Iterator[Block]:
+    table = analysis.table
+    yield Heading(table.title)
+    for scores in (score_table(table, scope) for scope in SCOPES):
+        yield scores.turned() if table.across else scores
+    yield Bullets(score_notes(table))
+    yield from beside_published(table)
+    if table.scored_columns:
         yield Heading("Figures", 3)
-        yield from (Picture(slug(chart.name), chart.caption) for chart in drawn)
+        yield from (Picture(slug(chart.name), chart.caption) for chart in figures)
         yield Heading("Statistics", 3)
-        yield from map(analysis.interval_table, outcome.scored_columns)
+        yield from map(analysis.interval_table, table.scored_columns)
         if analysis.pairs["tissue"]:
             yield analysis.pair_table()
-        for column in outcome.scored_columns:
-            yield from class_tables(outcome, column)
-        yield from (object_table(outcome, column) for column in outcome.scored_columns)
+        for column in table.scored_columns:
+            yield from class_tables(table, column)
+        yield from (object_table(table, column) for column in table.scored_columns)
 
 
 def _save(chart: "Chart", notice: str | None, folder: Path) -> None:

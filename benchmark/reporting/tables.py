@@ -1,4 +1,4 @@
-"""Scores laid out as the paper lays them out, and the tables that add detail to them."""
+"""Tables of scores, and the tables that add detail to them."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,32 +28,32 @@ FEW_CLASSES = 8
 """More do not fit side by side in a table or a small panel."""
 
 
-def score_table(outcome: ResultsTable, scope: Scope) -> Table:
+def score_table(table: ResultsTable, scope: Scope) -> Table:
     def scores(row: ResultsRow) -> list[float | str]:
-        cells = [(column.name, metric) for column in outcome.columns for metric in outcome.metrics]
-        return [_or(row.score(name, scope, metric), row.absence(name)) for name, metric in cells]
+        cells = [(column.name, metric) for column in table.columns for metric in table.metrics]
+        return [row.absence(n) if (s := row.score(n, scope, m)) is None else s for n, m in cells]
 
-    backbones = {i: row.backbone for i, row in enumerate(outcome.rows) if row.backbone is not None}
+    backbones = {i: row.backbone for i, row in enumerate(table.rows) if row.backbone is not None}
     legend = f"Bold marks the best score. {LEGEND}" if backbones else "Bold marks the best score."
     return Table(
-        f"{outcome.suite}-{scope}",
-        f"{outcome.title}. Scope {scope}",
-        [(column.title, list(map(str, outcome.metrics))) for column in outcome.columns],
-        *paper_layout([(row.label, scores(row)) for row in outcome.rows], backbones),
-        caption=f"{scope_caption(outcome, scope)} {legend}",
+        f"{table.suite}-{scope}",
+        f"{table.title}. Scope {scope}",
+        [(column.title, list(map(str, table.metrics))) for column in table.columns],
+        *ranked_lines([(row.label, scores(row)) for row in table.rows], backbones),
+        caption=f"{scope_caption(table, scope)} {legend}",
     )
 
 
-def score_notes(outcome: ResultsTable) -> list[str]:
+def score_notes(table: ResultsTable) -> list[str]:
     """The notes below the score tables."""
-    absent = (note for column in outcome.scored_columns for note in _absent_notes(outcome, column))
-    return [*notes(outcome), *absent]
+    absent = (note for column in table.scored_columns for note in _absent_notes(table, column))
+    return [*notes(table), *absent]
 
 
-def _absent_notes(outcome: ResultsTable, column: Column) -> Iterator[str]:
+def _absent_notes(table: ResultsTable, column: Column) -> Iterator[str]:
     """Which classes the means leave out, and which rows predict them all the same."""
-    classes = outcome.cohort(column).classes
-    rows = [(row.label, results) for row in outcome.rows if (results := row.results(column.name))]
+    classes = table.cohort(column).classes
+    rows = [(row.label, results) for row in table.rows if (results := row.results(column.name))]
     for scope in SCOPES:
         pooled = [(label, sum(each.pooled(scope) for each in results)) for label, results in rows]
         if absent := [classes[index] for index in absent_classes(pooled[0][1])]:
@@ -69,7 +69,7 @@ def _absent_notes(outcome: ResultsTable, column: Column) -> Iterator[str]:
             )
 
 
-def paper_layout(
+def ranked_lines(
     rows: Sequence[tuple[str, Sequence[float | str]]], backbones: Mapping[int, int]
 ) -> tuple[list[Line], list[Line]]:
     """A table's body with its marks, and its footer of best improvements."""
@@ -97,12 +97,12 @@ def ranked(scores: Sequence[float | str], backbones: Mapping[int, int]) -> list[
     return cells + [Cell(gain) for gain in (("–", "–") if winner is None else gains[winner])]
 
 
-def class_tables(outcome: ResultsTable, column: Column) -> list[Table]:
+def class_tables(table: ResultsTable, column: Column) -> list[Table]:
     """One table or, if its classes are too many to go across, one for each scope with them down."""
-    classes = outcome.cohort(column).classes
-    name, title = f"{outcome.suite}-{column.name}-classes", f"F1 by class: {column.title}"
+    classes = table.cohort(column).classes
+    name, title = f"{table.suite}-{column.name}-classes", f"F1 by class: {column.title}"
 
-    def table(scopes: Sequence[Scope], name: str, title: str, labels: Sequence[str]) -> Table:
+    def by_class(scopes: Sequence[Scope], name: str, title: str, labels: Sequence[str]) -> Table:
         def scores(result: Result) -> list[float]:
             cells: list[float] = []
             for counts in map(result.pooled, scopes):
@@ -114,27 +114,27 @@ def class_tables(outcome: ResultsTable, column: Column) -> list[Table]:
             name,
             title,
             [(scope, [*labels, "mean fg", "any fg"]) for scope in scopes],
-            _means_over_seeds(outcome, column, scores),
+            _means_over_seeds(table, column, scores),
             caption=(
-                f"{scope_caption(outcome, None, column)} Mean fg leaves out background; any fg "
+                f"{scope_caption(table, None, column)} Mean fg leaves out background; any fg "
                 "takes all other classes as one. A dash is a class that the truth lacks."
             ),
         )
 
     if len(classes) <= FEW_CLASSES:
-        return [table(SCOPES, name, title, classes)]
+        return [by_class(SCOPES, name, title, classes)]
     numbered = [f"{number}: {each}" for number, each in enumerate(classes)]
     return [
         replace(
-            table([scope], f"{name}-{scope}", f"{title}. Scope {scope}", numbered).turned(),
+            by_class([scope], f"{name}-{scope}", f"{title}. Scope {scope}", numbered).turned(),
             corner="Class",
         )
         for scope in SCOPES
     ]
 
 
-def object_table(outcome: ResultsTable, column: Column) -> Table:
-    classes = outcome.cohort(column).classes[1:]
+def object_table(table: ResultsTable, column: Column) -> Table:
+    classes = table.cohort(column).classes[1:]
 
     def scores(result: Result) -> list[float]:
         matches = np.sum(list(result.objects.values()), axis=0)
@@ -142,15 +142,15 @@ def object_table(outcome: ResultsTable, column: Column) -> Table:
         return [matches[1:].sum(), *object_scores(matches).values(), matches[0].sum() / tissue]
 
     return Table(
-        f"{outcome.suite}-{column.name}-objects",
+        f"{table.suite}-{column.name}-objects",
         f"Objects: {column.title}",
         [("", ["labelled", *object_scores(np.zeros((2, 2))), "false per cm²"])],
         [
             Line(label, [Cell(f"{cells[0].value:.0f}"), *cells[1:]])
-            for label, cells in _means_over_seeds(outcome, column, scores)
+            for label, cells in _means_over_seeds(table, column, scores)
         ],
         caption=(
-            f"{scope_caption(outcome, 'tissue', column)} An object is a connected region of "
+            f"{scope_caption(table, 'tissue', column)} An object is a connected region of "
             f"{some(classes)}, of at least {MIN_OBJECT_UM2:,} µm². Two match above an IoU of "
             f"{MATCH_IOU}, whatever their stage. Right stage is a share of the matches; "
             "false detections are per cm² of tissue patches."
@@ -159,15 +159,11 @@ def object_table(outcome: ResultsTable, column: Column) -> Table:
 
 
 def _means_over_seeds(
-    outcome: ResultsTable, column: Column, scores: Callable[[Result], list[float]]
+    table: ResultsTable, column: Column, scores: Callable[[Result], list[float]]
 ) -> list[Line]:
     lines = []
-    for row in outcome.rows:
+    for row in table.rows:
         if results := row.results(column.name):
             means = mean_of_present(np.transpose([scores(each) for each in results])).tolist()
             lines.append(line(row.label, *("–" if math.isnan(each) else each for each in means)))
     return lines
-
-
-def _or(score: float | None, otherwise: str) -> float | str:
-    return otherwise if score is None else score

@@ -14,12 +14,12 @@ def table_as_csv(table: Table, notice: str | None) -> str:
     return csv_text([[table.corner.lower(), *table.headings, "notes"], *rows])
 
 
-def scores_as_csv(outcome: ResultsTable) -> str:
+def scores_as_csv(results: ResultsTable) -> str:
     """Both scopes of a table in one file."""
-    rows, notes = [], score_notes(outcome)
+    rows, notes = [], score_notes(results)
     for scope in SCOPES:
-        table = score_table(outcome, scope)
-        remarks = filter(None, [outcome.notice, scope_caption(outcome, scope), *notes])
-        ending = outcome.subset, outcome.scale, " ".join(remarks)
+        table = score_table(results, scope)
+        remarks = filter(None, [results.notice, scope_caption(results, scope), *notes])
+        ending = results.subset, results.scale, " ".join(remarks)
         rows += [[name, scope, *cells, *ending] for name, cells in table.body + table.footer]
     return csv_text([["method", "scope", *table.headings, "slides", "scale", "notes"], *rows])
