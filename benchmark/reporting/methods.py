@@ -97,9 +97,10 @@ def _cohort_sentence(cohort: CohortRecord) -> str:
         places = {(slide.patient.casefold(), slide.subset) for slide in cohort.slides.values()}
         shared = "no patient is" if len(places) == patients else "some patients are"
         slides = f"slides of {counted(patients, 'patient')} ({sizes}; {shared} in two subsets)"
+    kind = "synthetic " if cohort.synthetic else ""
     return (
-        f"{cohort.title} has {len(cohort.slides)} {'synthetic ' if cohort.synthetic else ''}{slides}, "
-        f"whose tissue was cut into patches of {cohort.patch_size} px at {cohort.mpp:g} µm/px."
+        f"{cohort.title} has {len(cohort.slides)} {kind}{slides}, whose tissue was "
+        f"cut into patches of {cohort.patch_size} px at {cohort.mpp:g} µm/px."
     )
 
 

@@ -19,8 +19,8 @@ from benchmark.reporting.claims import judge
 from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.figures import charts
 from benchmark.reporting.formats.terminal import as_terminal_text
-from benchmark.reporting.methods import departures_from_the_paper, methods, notes, scope_caption
-from benchmark.reporting.published import beside_published, published
+from benchmark.reporting.methods import methods, notes, scope_caption
+from benchmark.reporting.published import beside_published, departures, published_tables, study_of
 from benchmark.reporting.report import write_report
 from benchmark.reporting.results_table import table_of
 from benchmark.reporting.tables import class_tables, object_table, ranked, score_table
@@ -35,14 +35,12 @@ NAMES = ["<b>a_b & 50%</b>", "=1+1", "[a|b] *c* $\\x^{$ ~é模"]
 
 def verdicts(*outcomes):
     judged = judge([Analysis(each) for each in outcomes])
-    assert [each.verdict for each in judged["tissue"]] == [
-        each.verdict for each in judged["annotated"]
-    ]
+    assert list(map(str, judged["tissue"])) == list(map(str, judged["annotated"]))
     return {each.claim.split(" (")[0]: each for each in judged["tissue"]}
 
 
 def test_the_published_table_gives_the_papers_arrows_and_best_improvement():
-    table = published()["table1"].table("table1")
+    table = next(published_tables())
     printed = [22.08, 26.57, 19.20, 26.40, 15.86, 18.81, 18.05, 14.00]
     assert [cell.value for cell in table.footer[0].cells] == pytest.approx(printed, abs=0.01)
 
@@ -84,7 +82,7 @@ def test_the_difference_from_the_paper_is_shown_only_where_it_is_comparable():
         invented.outcome(COHORT, PAIR, scale="demo", authors_labels=["tcga-coad"]),
         invented.outcome(invented.cohort(synthetic=True), PAIR, authors_labels=["tcga-coad"]),
     ):
-        assert not beside_published(demo)
+        assert not list(beside_published(demo))
         assert "on this cohort" in str(verdicts(demo)["GNCAF helps each backbone"])
 
 
@@ -133,6 +131,26 @@ def test_each_kind_of_verdict():
         )
 
 
+def test_a_suite_of_no_study_meets_only_the_claims_that_it_tests():
+    declared = {"suite": "own-table1", "authors_labels": ["tcga-coad"]}
+    assert not verdicts(invented.outcome(COHORT, [("unet", 0.5), ("hooknet", 0.6)], **declared))
+    table = invented.outcome(COHORT, [PAIR[1], ("hooknet", 0.5)], **declared)
+    found = {claim: str(each) for claim, each in verdicts(table).items()}
+    assert found == {"GNCAF beats HookNet": "supported on this cohort"}
+    assert not list(beside_published(table))
+
+
+def test_rows_that_differ_in_one_number_are_drawn_against_it():
+    rows = [("unet", 0.5 + rate, {"learning_rate": rate}) for rate in (0.1, 0.001, 0.01)]
+    table = invented.outcome(COHORT, [*rows, ("unet", 0.9, {"learning_rate": 1, "steps": 9})])
+    chart = next(charts(Analysis(table)))
+    [axes] = chart.draw().axes
+    assert chart.name == "table1-learning_rate"
+    assert [each.get_text() for each in axes.get_xticklabels()] == ["0.001", "0.01", "0.1"]
+    scores = [table.rows[n].score("tcga-coad", "annotated", "mF1") for n in (1, 2, 0)]
+    assert list(axes.lines[0].get_ydata()) == pytest.approx(scores)
+
+
 def test_object_scores_are_pooled_over_slides():
     outcome = invented.outcome(COHORT, PAIR)
     cells = object_table(outcome, outcome.columns[0]).body[0].cells
@@ -150,7 +168,7 @@ def test_methods_come_from_the_records_and_name_every_departure():
     ]
     text = " ".join(methods(outcomes))
     assert "50,000 steps" in text and "over 5 hops" in text and "20 slides of 20 patients" in text
-    text = " ".join(departures_from_the_paper(outcomes))
+    text = " ".join(departures(study_of(outcomes[0]), outcomes))
     assert "steps=9 in place of 50000, for unet+gncaf" in text and "hops=5 in place of 3." in text
     assert "not declared to be the authors'" in text
 
