@@ -14,9 +14,12 @@ BOARDS = Path("leaderboards")
 Boards = Annotated[Path, Option("--boards", help="The folder that holds the boards.")]
 
 
-@app.command()
+@app.command(cls=flags.StrictCommand)
 def add(
-    runs: Annotated[list[Path], Argument(help="Runs' folders. Seeds of a model share an entry.")],
+    runs: Annotated[
+        list[Path],
+        Argument(help="Runs, or folders of runs. A model's seeds and folds share an entry."),
+    ],
     name: Annotated[
         str | None, Option(help="The entry's name.", show_default="the model's")
     ] = None,
@@ -40,7 +43,7 @@ def add(
         print("\n".join(f"Wrote {file}." for file in files))
 
 
-@app.command()
+@app.command(cls=flags.StrictCommand)
 def verify(
     entries: Annotated[list[Path] | None, Argument(help="Entry files.", show_default="all")] = None,
     root: Boards = BOARDS,
@@ -61,7 +64,7 @@ def verify(
         raise Exit(1)
 
 
-@app.command()
+@app.command(cls=flags.StrictCommand)
 def build(
     check: Annotated[
         bool, Option("--check", help="Write nothing; exit 1 if a page is out of date.")

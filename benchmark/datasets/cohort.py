@@ -16,7 +16,7 @@ from benchmark.datasets.discovery.given_split import (
     read_for,
 )
 from benchmark.datasets.discovery.patients import identify
-from benchmark.datasets.folds import make_folds, with_validation, write_splits
+from benchmark.datasets.folds import fold_numbers, make_folds, with_validation, write_splits
 from benchmark.datasets.indexing.cache import IndexedSlide, index_slide
 from benchmark.datasets.naming import folded
 from benchmark.datasets.splits import SUBSETS, Member, Placement, Split, Subset, make_split
@@ -150,7 +150,7 @@ def load_cohort(
     members = cohort.members()
     if cohort.given:
         given, source = cohort.given
-        cohort.problems += _changes(cohort, given[0], source)
+        cohort.problems += _changes(cohort, cohort.given)
         patients = {entry.id: entry.patient for entry in cohort.entries}
         splits = [
             Split(
@@ -165,9 +165,8 @@ def load_cohort(
         cohort.problems += leak_problems(splits, source, card, cohort.discovery, workspace)
         if len(given) > 1 and not any(each.has("validation") for each in given):
             splits = [with_validation(each, members) for each in splits]
-        if len(given) == 1 and not split and any(entry.fold for entry in cohort.entries):
-            message = f"{source} has a `split` column, so its `fold` column needs --folds."
-            cohort.problems.append(notice(None, message))
+        if source == cohort.discovery.manifest.path:
+            cohort.problems += _fold_column_notes(cohort.entries, source, len(given) > 1)
     elif not cohort.blocked:
         try:
             splits = make_folds(members, folds) if folds else [make_split(members)]
@@ -185,11 +184,12 @@ def load_cohort(
     return cohort
 
 
-def _changes(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
-    """Every way in which the cohort has changed since `given` was made."""
+def _changes(cohort: Cohort, frozen: GivenSplit) -> Iterator[Problem]:
+    """Every way in which the cohort has changed since the split was made."""
+    (given, *other_folds), source = frozen
     found = cohort.discovery
     entries = {entry.id: entry for entry in cohort.entries}
-    option = f" --split {source}" if len(cohort.given.splits if cohort.given else ()) > 1 else ""
+    option = f" --split {source}" if other_folds else ""
     fix = (
         f"`split{option} --extend --out FILE` brings it up to date and moves no patient; "
         "then pass `--split FILE`"
@@ -210,6 +210,16 @@ def _changes(cohort: Cohort, given: Split, source: Path) -> Iterator[Problem]:
             None,
             f"Excluding {counted(len(absent), 'slide')} changes the hash of the split in {source}.",
         )
+
+
+def _fold_column_notes(entries: list[Entry], manifest: Path, is_used: bool) -> Iterator[Problem]:
+    names = [entry.fold for entry in entries if entry.fold]
+    if names and not is_used:
+        yield notice(None, f"{manifest} has a `split` column, so its `fold` column needs --folds.")
+    elif names:
+        first = min(numbers := fold_numbers(names, manifest), key=numbers.__getitem__)
+        if first != "1":
+            yield notice(None, f"Folds are numbered from 1, which is {first} in {manifest}.")
 
 
 def _balance(cohort: Cohort) -> Iterator[Problem]:

@@ -14,6 +14,8 @@ from benchmark.datasets.naming import patient_key
 from benchmark.datasets.sheets import BLANK, Sheet
 from benchmark.datasets.splits import (
     FOLDS_FORMAT,
+    SPELLINGS,
+    SUBSETS,
     Member,
     Placement,
     Split,
@@ -104,7 +106,9 @@ class _Patients:
             counts = [sum(value in m.classes for m in slides[patient]) for value in classes]
             self.amounts[patient] = (1, len(slides[patient]), *counts, *map(bool, counts))
         self.nothing: Amounts = (0,) * (2 + 2 * self.classes)
-        self.total: Amounts = tuple(map(sum, zip(self.nothing, *self.amounts.values())))  # noqa: B905
+        self.total: Amounts = tuple(
+            map(sum, zip(self.nothing, *self.amounts.values(), strict=True))
+        )
         # Even numbers of slides matter most, then of each class, and of patients least.
         importance = [1, 16, *[4] * self.classes, *[0] * self.classes]
         self._weights = [
@@ -205,7 +209,7 @@ def folds_hash(splits: Sequence[Split]) -> str:
     return key([split.anonymous().hash for split in splits])
 
 
-def fold_numbers(names: Iterable[str]) -> dict[str, int]:
+def fold_numbers(names: Iterable[str], source: Path) -> dict[str, int]:
     """Folds as people name them (0 to 4, A to E, fold1 to fold10), numbered from 1 in order."""
 
     def order(name: str) -> tuple[str | int, ...]:
@@ -213,13 +217,19 @@ def fold_numbers(names: Iterable[str]) -> dict[str, int]:
         return tuple(int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", plain)))
 
     orders = {name: order(name) for name in names}
+    # Other programs mark slides that belong to no fold in these ways.
+    if odd := [n for n in orders if n.casefold() in SPELLINGS or re.match(r"-\d", n)]:
+        raise UserError(
+            f"{source} has {odd[0]!r} under `fold`. Give each slide the fold that tests it, such "
+            "as 1 to 5. For a fixed split, head the column `split`."
+        )
     numbers = {each: number for number, each in enumerate(sorted(set(orders.values())), 1)}
     return {name: numbers[each] for name, each in orders.items()}
 
 
 def folds_from(tested: Mapping[str, tuple[str, str]], source: Path) -> list[Split]:
     """From each slide's patient and the fold that tests it. Validation is yet to be chosen."""
-    numbers = fold_numbers(fold for _, fold in tested.values())
+    numbers = fold_numbers((fold for _, fold in tested.values()), source)
     if (count := len(set(numbers.values()))) < 2:
         raise UserError(f"{source} has only one fold. Cross-validation needs at least 2.")
     return [
@@ -255,8 +265,8 @@ def read_splits(path: Path) -> list[Split]:
     for number, row in sheet.rows.items():
         if patient_key(row["fold"]) in BLANK:
             raise sheet.error(number, f"{row['slide']} has no fold")
-    numbers = fold_numbers(row["fold"] for row in sheet.rows.values())
-    if not sheet.columns & {"split", "train", "validation", "test"}:
+    numbers = fold_numbers((row["fold"] for row in sheet.rows.values()), path)
+    if not sheet.columns & {"split", *SUBSETS}:
         tested: dict[str, tuple[str, str]] = {}
         for number, row in sheet.rows.items():
             patient = "" if patient_key(row.get("patient", "")) in BLANK else row["patient"]
@@ -275,7 +285,7 @@ def read_splits(path: Path) -> list[Split]:
 def _is_fixed(sheet: Sheet) -> bool:
     """Whether it gives each slide one part, so that its `fold` column is only an aside."""
     listed = {(row["slide"], row["fold"]) for row in sheet.rows.values()}
-    has_parts = sheet.columns & {"split", "train", "validation", "test"}
+    has_parts = sheet.columns & {"split", *SUBSETS}
     return bool(has_parts) and len(listed) == len({slide for slide, _ in listed})
 
 

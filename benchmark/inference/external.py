@@ -27,6 +27,7 @@ from benchmark.labels.outlines import Outlines
 from benchmark.labels.shapes import Drawing, Frame, Shape
 from benchmark.labels.truth import Labels, pixel_centres
 from benchmark.scoring.cohorts import describe_cohort
+from benchmark.scoring.folds import NO_VALIDATION
 from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, without_ignored
 from benchmark.scoring.results import HeldOut, Result, RunRecord, demo_notice
 from benchmark.scoring.tally import save_result
@@ -57,7 +58,13 @@ class FilePredictor(SlidePredictor):
 def score_predictions(
     cohort: Cohort, subset: HeldOut, predictions: Path, model: ExternalModel, workspace: Workspace
 ) -> tuple[Path, Result]:
+    """Given any fold of a cross-validation, score all folds: each slide's file must then come
+    from the model that was trained without that slide's fold."""
     slides, described = cohort.subset(subset), describe_cohort(cohort)
+    if cohort.folds:
+        if subset != "test":
+            raise UserError(NO_VALIDATION)
+        slides, described = cohort.slides, described.pooled()
     files = [replace(f, checked=f.digest()) for f in _find_files(cohort, slides, predictions)]
     record = RunRecord(
         notice=demo_notice(cohort.synthetic, model.scale),

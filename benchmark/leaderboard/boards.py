@@ -7,11 +7,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from benchmark.console import say
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError, explain
 from benchmark.leaderboard.entries import Entry, faults, make_entry, migrated
 from benchmark.scoring import format1
-from benchmark.scoring.results import COHORT_FILE, CohortRecord, Result, result_file
+from benchmark.scoring.folds import pool_all
+from benchmark.scoring.results import COHORT_FILE, CohortRecord, Result, RunRecord, result_file
+from benchmark.text import as_typed, counted, some
 from benchmark.workspace import slug
 
 ENTRIES = "entries"
@@ -67,20 +70,30 @@ def add_entries(
     board: str | None,
     replace: bool,
 ) -> list[Path]:
-    """One entry for each model, recipe and cohort. Nothing is written unless all can be."""
+    """One entry for each model, recipe and cohort. Nothing is written unless all can be.
+
+    Each of `runs` is a run's folder, its result file, or any folder that has runs below it.
+    """
     groups: dict[str, list[Result]] = defaultdict(list)
-    for result in map(_test_result, dict.fromkeys(run.resolve() for run in runs)):
+    files = dict.fromkeys(file.resolve() for run in runs for file in _result_files(run))
+    for result in pool_all(map(_test_result, files)):
         groups[result.kind].append(result)
     planned: dict[Path, Entry] = {}
     boards: dict[Path, Board] = {}
     unchanged: set[Path] = set()
-    for results in groups.values():
+    names = _default_names({kind: results[0] for kind, results in groups.items()})
+    for kind, results in groups.items():
         try:
-            entry = make_entry(results, name, link)
+            entry = make_entry(results, name or names[kind], link)
         except ValidationError as error:
             raise UserError(f"The entry is not valid: {explain(error)}.") from None
         cohort = results[0].cohort
-        folder = root / slug(board or cohort.name)
+        if cohort.fold:
+            raise UserError(
+                f"{entry.name} was scored on fold {cohort.fold} of {cohort.name} alone. "
+                "A board takes only whole cross-validations."
+            )
+        folder = root / slug(board or _board_name(cohort))
         if folder not in boards:
             boards[folder] = _board_to_join(folder, cohort)
         joined = boards[folder]
@@ -112,6 +125,31 @@ def add_entries(
     for file in planned.keys() - unchanged:
         planned[file].save(file)
     return list(planned)
+
+
+def _board_name(cohort: CohortRecord) -> str:
+    return f"{cohort.name}-{cohort.folds}-folds" if cohort.folds else cohort.name
+
+
+def _default_names(results: dict[str, Result]) -> dict[str, str]:
+    """By kind: the model's title, with whatever tells it from its namesakes on the same board."""
+    namesakes: dict[object, dict[str, RunRecord]] = defaultdict(dict)
+    for kind, result in results.items():
+        run = result.run
+        place = _board_name(result.cohort), run.cohort.name, bool(result.notice)
+        namesakes[run.title, place][kind] = run
+    names = {}
+    for runs in namesakes.values():
+        for kind, run in runs.items():
+            own = {
+                setting: value
+                for setting, value in run.changed.items()
+                if any(other.changed.get(setting) != value for other in runs.values())
+            }
+            if run.cohort.fold:
+                own["fold"] = run.cohort.fold
+            names[kind] = f"{run.title} ({as_typed(own)})" if own else run.title
+    return names
 
 
 def _board_to_join(folder: Path, cohort: CohortRecord) -> Board:
@@ -161,13 +199,30 @@ def _open_board(folder: Path) -> Board:
     split = Split(
         {name: Placement(each.patient, each.subset) for name, each in cohort.slides.items()}
     )
-    if split.hash != cohort.split_hash:
+    if cohort.fold:
+        raise UserError(f"{file} describes only fold {cohort.fold}. `check --folds` writes all.")
+    if (cohort.pooled().split_hash if cohort.folds else split.hash) != cohort.split_hash:
         raise UserError(f"{file} has been edited: its slides do not give its split's hash.")
     return Board(folder, cohort, format1.hashes(file))
 
 
-def _test_result(folder: Path) -> Result:
-    file = folder if folder.is_file() else result_file(folder, "test")
-    if not file.is_file() or (result := Result.load(file)).subset != "test":
-        raise UserError(f"{folder} holds no test result. Give the folder of a finished run.")
+def _result_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    files = sorted(path.rglob(result_file(path, "test").name))
+    if not files:
+        raise UserError(f"{path} holds no test result. Give the folder of a finished run.")
+    runs = {folder for folder in path.rglob("seed*-*") if folder.is_dir()}
+    if unfinished := sorted(runs - {file.parent for file in files}):
+        say(
+            f"Note: left out, for lack of a test result: {counted(len(unfinished), 'run')} "
+            f"({some(map(str, unfinished))}).",
+            "yellow",
+        )
+    return files
+
+
+def _test_result(file: Path) -> Result:
+    if (result := Result.load(file)).subset != "test":
+        raise UserError(f"{file} holds no test result. Give the folder of a finished run.")
     return result

@@ -24,6 +24,7 @@ class Seed(BaseModel):
     seed: int
     key: str
     hours: float | None
+    """Of all its folds together, in a cross-validation."""
     hardware: dict[str, str]
     versions: dict[str, str]
     counts: dict[str, dict[Scope, Matrix]]
@@ -73,7 +74,7 @@ class Entry(Stored):
         return len(self.seeds) > 1 and bool(self.settings) and not self.revision
 
 
-def make_entry(results: Sequence[Result], name: str | None, link: str | None) -> Entry:
+def make_entry(results: Sequence[Result], name: str, link: str | None) -> Entry:
     """From the seeds of one model, recipe and cohort."""
     first, run = results[0], results[0].run
     seeds = [
@@ -87,11 +88,12 @@ def make_entry(results: Sequence[Result], name: str | None, link: str | None) ->
     ]
     if len({each.seed for each in seeds}) < len(seeds):
         raise UserError(f"Two results of {run.title} have one seed. Give each its own, or add one.")
+    fold = f", fold {run.cohort.fold} of {run.cohort.folds}" if run.cohort.fold else ""
     return Entry(
         **run.model_dump(
             include={"scale", "model", "settings", "encoder", "saw_tcga", "weights", "parameters"}
         ),
-        name=name or run.title,
+        name=name,
         link=link,
         revision=run.revision,
         changed=run.changed,
@@ -100,7 +102,7 @@ def make_entry(results: Sequence[Result], name: str | None, link: str | None) ->
         notice=first.notice,
         cohort=first.cohort.digest,
         split_hash=first.cohort.split_hash,
-        trained_on=run.cohort.title if first.tested_on else None,
+        trained_on=run.cohort.title + fold if first.tested_on else None,
         trained_on_drawn=run.cohort.synthetic,
         scores=recomputed(seeds),
         seeds=seeds,

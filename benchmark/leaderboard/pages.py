@@ -33,6 +33,10 @@ INTRODUCTION = (
     "scale. Scores are in percent, with 95% intervals from resampling, and are recomputed from "
     "each entry's counts."
 )
+CROSS_VALIDATED = (
+    "Every slide is tested once, by a model trained on other folds. Counts and hours are summed "
+    "over the folds. Not comparable with scores on a fixed split."
+)
 NO_ENTRIES = "No result on real slides at paper scale has been entered."
 TCGA_WORDS = {True: "yes", False: "no", None: "unknown"}
 
@@ -116,6 +120,9 @@ def _rankings(board: Board) -> list[Ranking]:
             f"Annotated means {SCOPE_MEANINGS['annotated']}."
         )
         title = f"{cohort.title} ({board.folder.name}), {scale} scale"
+        if cohort.folds:
+            title += f", {cohort.folds}-fold cross-validation"
+            caption = f"{CROSS_VALIDATED} {caption}"
         rankings.append(
             Ranking(title, notice or None, caption, sorted(standings, key=lambda s: s.rank))
         )

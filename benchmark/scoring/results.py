@@ -319,11 +319,8 @@ class Result(_HoldsCohorts):
     @property
     def kind(self) -> str:
         """The same for results that differ only in their seed."""
-        recipe = {"model", "scale", "settings", "encoder", "weights", "saw_tcga"}
-        return key(
-            self.run.model_dump(include=recipe | {"plugin", "revision"}),
-            [(each.digest, each.content) for each in (self.run.cohort, self.cohort)],
-        )
+        cohorts = [(each.digest, each.content) for each in (self.run.cohort, self.cohort)]
+        return key(self.run.method, cohorts)
 
     @property
     def notice(self) -> str | None:

@@ -96,7 +96,7 @@ def test_two_recipes_under_one_name_are_refused_by_their_keys(tmp_path):
         for n in (1, 2)
     ]
     with pytest.raises(UserError, match="k1 and k2 differ in more than their seed"):
-        add_entries(tmp_path / "boards", runs, None, None, None, False)
+        add_entries(tmp_path / "boards", runs, "Mine", None, None, False)
     assert not (tmp_path / "boards").exists()
 
 

@@ -39,7 +39,7 @@ def find_split(
     card: Card, found: Discovery, workspace: Workspace, asked: str | None, folds: int | None = None
 ) -> GivenSplit | None:
     """The split that is asked for, else the manifest's, the card's, or the one frozen earlier.
-    With `folds`, fixed splits are passed over."""
+    With `folds`, fixed splits are passed over, and so is a card with another number of folds."""
     if asked and folds:
         raise UserError("Give either --folds or --split. A file of folds needs only --split.")
     given = _asked(card, found, asked) if asked else _own(card, found, workspace, folds)
@@ -67,7 +67,7 @@ def _own(
             return GivenSplit(folds_from(tested, manifest), manifest)
     if card.split:
         splits = read_for(card, found, card.split)
-        if not folds or len(splits) > 1:
+        if folds in (None, len(splits)):
             return GivenSplit(splits, card.split)
     path = frozen_file(card, workspace, folds)
     return GivenSplit(read_for(card, found, path), path) if path.exists() else None

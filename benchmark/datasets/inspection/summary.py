@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader
 
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.discovery.patients import patient_count, unknown_patients
+from benchmark.datasets.folds import folds_hash
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.inspection.thumbnails import write_thumbnail
 from benchmark.datasets.splits import SUBSETS
@@ -22,13 +23,18 @@ def slide_rows(cohort: Cohort) -> list[dict[str, Any]]:
     """One for every slide that is not excluded, whether or not it could be read."""
     indexes = {slide.entry.id: slide.index for slide in cohort.slides}
     placed = cohort.split.slides
+    folds = {
+        slide.entry.id: each.fold for each in cohort.each_fold() for slide in each.subset("test")
+    }
+    parts = {name: "test" if cohort.folds else each.subset for name, each in placed.items()}
     return [
         {
             "dataset": cohort.card.name,
             "id": entry.id,
             "patient": entry.patient,
             "has_patient": entry.has_patient,
-            "split": placed[entry.id].subset if entry.id in placed else None,
+            "split": parts.get(entry.id),
+            "fold": folds.get(entry.id),
             "mpp": indexes[entry.id].mpp if entry.id in indexes else None,
             "patches": indexes[entry.id].patches if entry.id in indexes else None,
             "path": entry.path,
@@ -58,7 +64,7 @@ def problem_rows(cohort: Cohort) -> list[dict[str, Any]]:
 
 
 def totals(cohort: Cohort) -> list[list[str]]:
-    """A table of what each part holds, beside the counts that the card says were published."""
+    """What each part or fold holds, beside the counts that the card says were published."""
     card = cohort.card
 
     def column(slides: list[IndexedSlide]) -> dict[str, str]:
@@ -78,9 +84,15 @@ def totals(cohort: Cohort) -> list[list[str]]:
             cells[f"{name} mm²"] = f"{pixels * (card.mpp / 1000) ** 2:,.2f}"
         return cells
 
-    columns = {
-        str(subset): column(cohort.subset(subset)) for subset in SUBSETS if cohort.split.slides
-    }
+    columns: dict[str, dict[str, str]] = {}
+    if cohort.folds:
+        for each in cohort.each_fold():
+            columns[f"fold {each.fold}"] = column(each.subset("test")) | {
+                f"{subset} slides, from other folds": f"{len(each.subset(subset)):,}"
+                for subset in ("train", "validation")
+            }
+    elif cohort.split.slides:
+        columns = {subset: column(cohort.subset(subset)) for subset in SUBSETS}
     columns["all"] = column(cohort.slides)
     if card.published and not cohort.synthetic:
         stated = {
@@ -88,9 +100,10 @@ def totals(cohort: Cohort) -> list[list[str]]:
             for name, count in card.published.items()
         }
         columns["paper"] = stated
+    rows = next(iter(columns.values()))
     return [
         ["", *columns],
-        *([name, *(each.get(name, "") for each in columns.values())] for name in columns["all"]),
+        *([name, *(each.get(name, "") for each in columns.values())] for name in rows),
     ]
 
 
@@ -119,6 +132,9 @@ def write_page(cohort: Cohort, workspace: Workspace) -> Path:
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     text = templates.get_template("check.html").render(
         cohort=cohort,
+        split_hash=folds_hash(cohort.fold_splits)
+        if cohort.folds
+        else cohort.split.anonymous().hash,
         verdict=verdict(cohort),
         unknown_patients=unknown_patients(cohort.entries),
         totals=totals(cohort),
