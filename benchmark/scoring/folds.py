@@ -33,12 +33,13 @@ def pool_folds(results: Sequence[Result]) -> Result:
     runs = [result.run for result in results]
     first, cohorts = runs[0], [run.cohort.pooled() for run in runs]
     subject = f"{first.model}, seed {first.seed}, on {first.cohort.name}"
-    for what, values in {
+    facts: dict[str, set[object]] = {
         "models": {run.model for run in runs},
         "seeds": {run.seed for run in runs},
         "slides, labels or folds": {(each.digest, each.content) for each in cohorts},
         "settings, weights or code": {run.method for run in runs},
-    }.items():
+    }
+    for what, values in facts.items():
         if len(values) > 1:
             raise UserError(f"The folds of {subject} cannot be pooled: their {what} differ.")
     given = [run.cohort.fold for run in runs]
