@@ -1,15 +1,18 @@
 """The one way to run work in other processes."""
 
+import gc
 import multiprocessing
 import os
 import pickle
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, islice
 from multiprocessing.connection import Connection, wait
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -50,7 +53,7 @@ def cores() -> int:
 
 def in_processes(
     workers: Sequence[Work], items: Sequence[Any], start: StartMethod, isolate: bool = False
-) -> Iterator[tuple[int, Any]]:
+) -> Generator[tuple[int, Any], None, None]:
     """Give each item to the next free worker, each of which runs in a process of its own.
 
     Yields an item's index with each `Progress` that it reports, and then with its value or its
@@ -95,12 +98,22 @@ def for_each(
             is_slow = spent > 0.5 and spent * left / len(values) > WORTH_A_POOL_SECONDS
             if is_slow and min(cores(), left) > 1:
                 break
-        first = len(values)
-        workers = [lambda item, _: work(item)] * (min(cores(), MOST_FORKS) if fork else cores())
-        for index, value in in_processes(workers, items[first:], "fork" if fork else "spawn"):
+
+    def work_in_worker(item: Item, report: ProgressCallback) -> Value:
+        report(0)
+        return work(item)
+
+    # A fork imports nothing anew, but would inherit any lock that another thread holds.
+    is_alone = sys.platform == "linux" and threading.active_count() == 1
+    first, workers = len(values), [work_in_worker] * (min(cores(), MOST_FORKS) if fork else cores())
+    messages = in_processes(workers, items[first:], "fork" if fork or is_alone else "spawn")
+    opening = list(islice(messages, 1))  # The workers start before the meter's thread does.
+    with closing(messages), meter() as progress:
+        for index, value in chain(opening, messages):
             if isinstance(value, Failure):
                 raise value.error()
-            values[first + index] = value
+            if not isinstance(value, Progress):
+                values[first + index] = value
             progress.show(label, len(values), len(items))
     return [values[index] for index in range(len(items))]
 
@@ -175,6 +188,7 @@ def _serve(
 ) -> None:
     if inherited:
         inherited.close()  # Or the pipe would stay open when the parent is killed.
+        gc.freeze()  # Collections would otherwise copy the shared pages.
     for name in {"SIGINT", "SIGUSR2"} & signal.Signals.__members__.keys():
         signal.signal(signal.Signals[name], signal.SIG_IGN)  # Ctrl-C and requeueing: the parent's.
     _set_environment(environment)

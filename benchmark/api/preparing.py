@@ -1,17 +1,18 @@
 """Storing a cohort's patches and features ahead of its runs."""
 
 from collections.abc import Sequence
+from importlib import metadata
 
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.loading import find_cards, load_valid_cohorts
+from benchmark.datasets.store import View
 from benchmark.execution.prepare import Preparation
 from benchmark.experiment.options import RunOptions
-from benchmark.experiment.plan import plans_for
-from benchmark.training.device import Device
-from benchmark.training.model_config import views_of
-from benchmark.training.settings import EncoderOptions
-from benchmark.training.sources import IMPORTED
 from benchmark.workspace import Workspace
+
+# Asking the models for these would import torch, which takes as long as storing a slide.
+TABLE1_VIEWS = {"paper": [View(256), View(256, 4)], "demo": [View(32), View(32, 4)]}
+PLUGIN_ENTRY_POINTS = "gncaf_bench.models"
 
 
 def prepare(
@@ -19,21 +20,33 @@ def prepare(
     data: Sequence[str],
     splits: Sequence[str],
     workspace: Workspace,
-    devices: Sequence[Device],
+    device: str | None = None,
+    gpus: str | None = None,
 ) -> list[Cohort]:
     """Store what Table 1's models read, with features only if `options` names an encoder."""
-    [plan] = plans_for("table1", options, workspace)
-    network, recipe, *_ = plan.rows[0].settings
-    encoding = EncoderOptions.at(options.scale, options.settings)
-    if "encoder" in options.settings and encoding.encoder != IMPORTED:
-        plan.sources.encoder(encoding)
-        plan.sources.require_all()
+    views, devices, encoding = TABLE1_VIEWS[options.scale], [], None
+    is_plain = options == RunOptions(scale=options.scale, folds=options.folds)
+    if not is_plain or device or gpus or metadata.entry_points(group=PLUGIN_ENTRY_POINTS):
+        from benchmark.experiment.plan import plans_for
+        from benchmark.training.device import choose_devices
+        from benchmark.training.model_config import views_of
+        from benchmark.training.settings import EncoderOptions
+        from benchmark.training.sources import IMPORTED
+
+        devices = choose_devices(device, options.scale == "demo", gpus=gpus)
+        [plan] = plans_for("table1", options, workspace)
+        network, recipe, *_ = plan.rows[0].settings
+        views = sorted({view for row in plan.rows for view in views_of(row.spec, network).values()})
+        if "encoder" in options.settings:
+            encoding = EncoderOptions.at(options.scale, options.settings)
+            if encoding.encoder != IMPORTED:
+                plan.sources.encoder(encoding)
+                plan.sources.require_all()
     cohorts = load_valid_cohorts(find_cards(data), splits, workspace)
-    views = {view for row in plan.rows for view in views_of(row.spec, network).values()}
     preparation = Preparation(workspace)
     for cohort in cohorts:
-        preparation.add_patches(cohort, "test", [None, *sorted(views)])
-        if "encoder" in options.settings:
+        preparation.add_patches(cohort, "test", [None, *views])
+        if encoding:
             source = plan.sources.features(encoding, recipe.fast, cohort)
             preparation.add_features(cohort, "test", plan.prober.with_revision(source))
     preparation.fit_on_disk()

@@ -28,16 +28,14 @@ def prepare(
     """Store a cohort's patches, and its features if an encoder is named."""
     from benchmark.api import preparing
     from benchmark.experiment.options import RunOptions
-    from benchmark.training.device import choose_devices
     from benchmark.workspace import Workspace
 
     workspace = Workspace.at(workdir, cache)
     options = RunOptions.of(
         **flags.model_options(scale, models, changes, encoder, weights, plugins)
     )
-    devices = choose_devices(device, scale == "demo", gpus=gpus)
     with flags.keeping_stdout_clean():
-        cohorts = preparing.prepare(options, data, splits or [], workspace, devices)
+        cohorts = preparing.prepare(options, data, splits or [], workspace, device, gpus)
     stored = [
         {
             "dataset": c.card.name,

@@ -1,7 +1,7 @@
 """A slide's patches: stored once by view and shared by all runs, or read from the slide."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -51,6 +51,8 @@ class SlidePatches:
             chosen = KDTree(self.grid.cells[chosen]).query(self.grid.cells, p=1)[0] <= reach
         self.indices = np.flatnonzero(chosen)
         self.foreground = foreground[chosen]
+        # For each patch that is all of one class, that class. Its mask needs no painting.
+        self._sole = np.where(counts.max(1) == slide.card.patch_size**2, counts.argmax(1), -1)
         self._digest = digest(self.indices.tobytes())
         self._rows: dict[View | None, ArrayFile] = {}
         self._stored: dict[View | None, tuple[ArrayFile, NDArray[np.intp]] | None] = {}
@@ -107,6 +109,11 @@ class SlidePatches:
             self.close()
             return self._extract(int(self.indices[row]), view)
 
+    def expect(self, row: int, view: View | None) -> None:
+        """Announce an `extract`, so that its tiles are kept until then and no longer."""
+        if view:
+            self._open()[1].expect(self.grid.box(self.indices[row], view.zoom), view.size)
+
     def close(self) -> None:
         if self._reader:
             self._reader[1].close()
@@ -120,11 +127,16 @@ class SlidePatches:
             self._truth = self._truth or (slide.watch_labels(), slide.truth(self.grid))
             watch, truth = self._truth
             with watch:
-                return truth.mask(patch)
-        self._reader = self._reader or (slide.watch_slide(), Slide(slide.entry.path))
-        watch, reader = self._reader
+                if (value := self._sole[patch]) < 0:
+                    return truth.mask(patch)
+                return np.full((slide.card.patch_size,) * 2, value, np.uint8)
+        watch, reader = self._open()
         with watch:
             return reader.read(self.grid.box(patch, view.zoom), view.size, view.size)
+
+    def _open(self) -> tuple[Watch, Slide]:
+        self._reader = self._reader or (self.slide.watch_slide(), Slide(self.slide.entry.path))
+        return self._reader
 
 
 class ExtractionJob(NamedTuple):
@@ -142,15 +154,27 @@ class ExtractionJob(NamedTuple):
         return [(self._replace(views=[view]), size) for view, size in sizes.items() if size]
 
     def fill(self) -> None:
-        with closing(SlidePatches(self.slide, self.selection, self.reach)) as patches:
-            for view in patches.missing(self.views):
-                patches.rows(view).write(patches.extract(row, view) for row in range(len(patches)))
+        fill_slide([self])
 
 
 def fill_slide(jobs: Sequence[ExtractionJob]) -> None:
-    """The jobs of one slide. The widest come first, since they may leave the others no work."""
-    for job in sorted(jobs, key=lambda job: job.selection != "tissue"):
-        job.fill()
+    """Do one slide's jobs in one pass over it, which decodes each tile once for all views."""
+    files = {}
+    for job in jobs:
+        patches = SlidePatches(job.slide, job.selection, job.reach)
+        files |= {patches.rows(v): (v, patches.indices) for v in patches.missing(job.views)}
+    with ExitStack() as stack:
+        source = stack.enter_context(closing(SlidePatches(jobs[0].slide, "tissue")))
+        steps = []
+        # All processes take the locks in one order, so that no two wait for each other.
+        for file in sorted(files, key=lambda file: file.path):
+            if append := stack.enter_context(file.writing()):
+                view, indices = files[file]
+                steps += [(patch, view, append) for patch in indices.tolist()]
+        for patch, view, _ in steps:
+            source.expect(patch, view)
+        for patch, view, append in sorted(steps, key=lambda step: step[0]):
+            append(source.extract(patch, view))
 
 
 def feature_file(slide: IndexedSlide, encoder_key: str, width: int) -> ArrayFile:

@@ -1,10 +1,16 @@
-"""Storing, once, the patches and features that the planned runs will read."""
+"""Storing, once, the patches and features that the planned runs will read.
+
+Patches need no torch, which takes seconds to import, so what does need it is imported late.
+"""
+
+from __future__ import annotations
 
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
@@ -21,15 +27,15 @@ from benchmark.datasets.store import (
     imported_features,
 )
 from benchmark.errors import UserError
-from benchmark.experiment.config import Run
 from benchmark.parallel import for_each
 from benchmark.scoring.results import HeldOut
-from benchmark.training.device import Device
-from benchmark.training.features import encode_slides
-from benchmark.training.jobs import Job, run_jobs
-from benchmark.training.model_config import ModelConfig, views_of
-from benchmark.training.sources import FeatureSource
 from benchmark.workspace import Workspace
+
+if TYPE_CHECKING:
+    from benchmark.experiment.config import Run
+    from benchmark.training.device import Device
+    from benchmark.training.model_config import ModelConfig
+    from benchmark.training.sources import FeatureSource
 
 OPTIONAL_DISK_SHARE = 0.5
 
@@ -48,7 +54,7 @@ class Preparation:
     features: list[tuple[FeatureSource, list[IndexedSlide]]] = field(default_factory=list)
 
     @classmethod
-    def for_runs(cls, runs: Sequence[Run], subset: HeldOut, workspace: Workspace) -> "Preparation":
+    def for_runs(cls, runs: Sequence[Run], subset: HeldOut, workspace: Workspace) -> Preparation:
         preparation = cls(workspace)
         for cohort in {id(run.config.cohort): run.config.cohort for run in runs}.values():
             models = [run.config.model for run in runs if run.config.cohort is cohort]
@@ -91,6 +97,8 @@ class Preparation:
             self.features.append((source, list(slides)))
 
     def add_models(self, cohort: Cohort, subset: HeldOut, models: Sequence[ModelConfig]) -> None:
+        from benchmark.training.model_config import views_of
+
         views = {view for model in models for view in views_of(model.spec, model.network).values()}
         self.add_patches(cohort, subset, [None, *sorted(views)])
         frozen = [model.frozen_encoder for model in models if model.frozen_encoder]
@@ -101,7 +109,7 @@ class Preparation:
         }:
             self.add_patches(cohort, subset, [View(size)], reach)
 
-    def shards(self, count: int) -> list["Preparation"]:
+    def shards(self, count: int) -> list[Preparation]:
         """At most `count` parts that can be run side by side."""
         places = {slide: number % count for number, slide in enumerate(self._jobs_by_slide())}
         shards = [
@@ -158,7 +166,8 @@ class Preparation:
             self.optional = []
 
     def run(self, devices: Sequence[Device]) -> None:
-        self._encode(devices)
+        if self.features:
+            self._encode(devices)
         for_each("Storing patches", fill_slide, list(self._jobs_by_slide().values()))
 
     def _jobs_by_slide(self) -> dict[str, list[ExtractionJob]]:
@@ -168,6 +177,9 @@ class Preparation:
         return jobs
 
     def _encode(self, devices: Sequence[Device]) -> None:
+        from benchmark.training.features import encode_slides
+        from benchmark.training.jobs import Job, run_jobs
+
         jobs = []
         for source, slides in self.features:
             if source.encoder is None:

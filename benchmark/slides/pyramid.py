@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ MAX_SIDE = 1_000_000
 Pixels = NDArray[Any]
 Mask = NDArray[np.bool_]
 PixelSize = tuple[float, float]
+Tile = tuple[int, int, int]
+"""A level, a row and a column."""
 
 
 class Box(NamedTuple):
@@ -96,14 +98,21 @@ class Pyramid(ABC):
 
 
 class Mosaic:
-    """Regions of a pyramid, put together from tiles that are each decoded once."""
+    """Regions of a pyramid, put together from tiles of which the latest are kept."""
 
     def __init__(
         self, levels: list[Level], decode: Callable[[int, int, int], Pixels | None], blank: Pixels
     ) -> None:
-        self._levels, self._blank = levels, blank
+        self._levels, self._decode, self._blank = levels, decode, blank
         tile_bytes = levels[0].tile_width * levels[0].tile_height * blank.nbytes
-        self.tile = lru_cache(max(CACHE_BYTES // tile_bytes, 2))(decode)
+        self._room = max(CACHE_BYTES // tile_bytes, 2)
+        self._kept: OrderedDict[Tile, Pixels | None] = OrderedDict()
+        self._uses: Counter[Tile] = Counter()
+
+    def expect(self, index: int, left: int, top: int, right: int, bottom: int) -> None:
+        """Announce a `region`. Tiles go after their last announced use, and leave others room."""
+        for row, column in self._levels[index].tiles(left, top, right, bottom):
+            self._uses[index, row, column] += 1
 
     def region(self, index: int, left: int, top: int, right: int, bottom: int) -> Pixels:
         """A box of a level's pixels; blank where it overhangs or no tile exists."""
@@ -111,13 +120,26 @@ class Mosaic:
         shape = (bottom - top, right - left, *self._blank.shape)
         region = np.full(shape, self._blank.flat[0], self._blank.dtype)
         for row, column in level.tiles(left, top, right, bottom):
-            if (tile := self.tile(index, row, column)) is not None:
+            if (tile := self._tile((index, row, column))) is not None:
                 x, y = column * level.tile_width, row * level.tile_height
                 x0, x1 = max(left, x), min(right, x + tile.shape[1], level.width)
                 y0, y1 = max(top, y), min(bottom, y + tile.shape[0], level.height)
                 part = tile[y0 - y : y1 - y, x0 - x : x1 - x]
                 region[y0 - top : y1 - top, x0 - left : x1 - left] = part
         return region
+
+    def clear(self) -> None:
+        self._kept.clear()
+
+    def _tile(self, place: Tile) -> Pixels | None:
+        tile = self._kept.pop(place) if place in self._kept else self._decode(*place)
+        if (uses := self._uses.pop(place, 0)) > 1:
+            self._uses[place] = uses - 1
+        if uses != 1:
+            self._kept[place] = tile
+            if len(self._kept) > self._room:
+                self._kept.popitem(last=False)
+        return tile
 
 
 def downsample_between(full: tuple[int, int], reduced: tuple[int, int]) -> float | None:

@@ -66,7 +66,7 @@ class Slide:
         self.close()
 
     def close(self) -> None:
-        self._mosaic.tile.cache_clear()
+        self._mosaic.clear()
         self.pyramid.close()
 
     @property
@@ -94,13 +94,21 @@ class Slide:
 
     def read(self, box: Box, width: int, height: int, level: int | None = None) -> Pixels:
         """`box` resampled to (height, width, 3), from the coarsest level that is fine enough."""
-        if level is None:
-            level = self.pyramid.level_for((box.right - box.left) / width)
-        box = box.scaled(1 / self.pyramid.levels[level].downsample)
+        level, box = self._place(box, width, level)
         left, top, right, bottom = box.whole_pixels()
         region = self._mosaic.region(level, left, top, right, bottom)
         inside = Box(box.left - left, box.top - top, box.right - left, box.bottom - top)
         return _resample(region, inside, width, height)
+
+    def expect(self, box: Box, width: int) -> None:
+        """Announce a `read`. Announced reads that go row by row decode each tile once."""
+        level, box = self._place(box, width)
+        self._mosaic.expect(level, *box.whole_pixels())
+
+    def _place(self, box: Box, width: int, level: int | None = None) -> tuple[int, Box]:
+        if level is None:
+            level = self.pyramid.level_for((box.right - box.left) / width)
+        return level, box.scaled(1 / self.pyramid.levels[level].downsample)
 
     def overview(self, downsample: float) -> Iterator[tuple[tuple[slice, slice], Pixels]]:
         """The whole slide, reduced, in blocks of bounded memory: (rows, columns) and pixels."""

@@ -3,7 +3,8 @@
 import math
 import os
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -52,16 +53,28 @@ class ArrayFile:
 
     def write(self, rows: Iterable[NDArray[Any]]) -> None:
         """Rows, or blocks of them. They are left unread if another process has written them."""
+        with self.writing() as append:
+            if append:
+                for each in rows:
+                    append(each)
+
+    @contextmanager
+    def writing(self) -> Iterator[Callable[[NDArray[Any]], None] | None]:
+        """A function that takes the next rows, or None if another process has written them."""
         with lock(self.path):
             if self._check():
+                yield None
                 return
             sums = array("Q")
             with atomic_write(self.path, locked=True) as draft:
                 with draft.open("wb") as file:
-                    for each in rows:
-                        block = np.ascontiguousarray(each, self.dtype).reshape(-1, *self.shape)
+
+                    def append(rows: NDArray[Any]) -> None:
+                        block = np.ascontiguousarray(rows, self.dtype).reshape(-1, *self.shape)
                         sums.extend(xxh3_64_intdigest(row.data) for row in block)
                         file.write(block.data)
+
+                    yield append
                 if len(sums) != self.count:
                     raise ValueError(f"{self.path} takes {self.count} rows, not {len(sums)}")
                 # Dated back, so that even a write within this tick changes the stamp.

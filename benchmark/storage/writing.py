@@ -14,6 +14,7 @@ from benchmark.storage.hashes import digest
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 DRAFT = ".draft-"
+UNWRITTEN = "cannot be written"
 NAME_END = 40
 """So much of a name is kept in its draft's, since libraries choose a format by the suffix."""
 
@@ -41,10 +42,12 @@ def atomic_write(path: Path, locked: bool = False) -> Iterator[Path]:
             finally:
                 draft.unlink(missing_ok=True)
     except OSError as error:
+        if UNWRITTEN in str(error):  # Several files were being written, and one is named.
+            raise
         ours = not error.filename or DRAFT in str(error.filename)
         cause = error.strerror if ours and error.strerror else str(error)
         advice = " Make room, and run the command again." if error.errno in DISK_FULL else ""
-        named = type(error)(f"{path} cannot be written: {cause.rstrip('.')}.{advice}")
+        named = type(error)(f"{path} {UNWRITTEN}: {cause.rstrip('.')}.{advice}")
         named.errno = error.errno
         raise named from error
 
