@@ -31,7 +31,7 @@ CONFIG_SUFFIXES = (".py", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg")
 
 
 def keep_encoder(config: ModelConfig, folder: Path, workspace: Workspace) -> None:
-    """Hard links let all the runs of a work directory share one copy of a frozen encoder."""
+    """Put the encoder in the run's folder. By hard links, all runs share one copy of it."""
     if not (config.encoder and (weights := config.encoder.weights)):
         return
     (kept := folder / ENCODER_FOLDER).mkdir(exist_ok=True)
@@ -72,7 +72,7 @@ def keep_plugin(config: ModelConfig, folder: Path) -> PluginRecord | None:
 
 
 def save_trained_weights(folder: Path, model: Segmenter, config: ModelConfig) -> None:
-    """With the model's outputs on a probe batch, by which other code is told from its own."""
+    """Save the weights, with the outputs on a fixed batch, which reveal later changes of code."""
     metadata = {"format": "1"}
     with suppress(Exception):  # Some models run on a GPU alone.
         metadata["probe"] = json.dumps(trained_outputs(model, config.example_batch(1)))

@@ -23,7 +23,7 @@ from benchmark.training.settings import Settings
 
 
 class TrainedRun(SlidePredictor):
-    """Code in a run's folder is never run unless it is named in `plugins`."""
+    """A run's model with its encoder. Code in its folder runs only if `plugins` names it."""
 
     def __init__(self, folder: Path, device: Device, plugins: Sequence[Path] = ()) -> None:
         self.folder, self.record = folder, (record := load_record(folder))

@@ -1,4 +1,4 @@
-"""A slide's objects as QuPath, a spreadsheet and the eye want them."""
+"""A slide's predicted objects as GeoJSON for QuPath, as a table and as an overlay."""
 
 import json
 import textwrap
@@ -22,7 +22,7 @@ from benchmark.slides.slide import Slide
 from benchmark.storage import atomic_write, atomic_write_text
 from benchmark.text import csv_text
 
-OVERLAY_SIDE, LEAST_OVERLAY_SIDE = 2000, 800
+OVERLAY_SIDE, MIN_OVERLAY_SIDE = 2000, 800
 FILL_OPACITY = 90
 LINE_HEIGHT = 22
 UM2_PER_MM2 = 1e6
@@ -34,7 +34,7 @@ OBJECT_HEADINGS = (
 
 
 @dataclass(frozen=True)
-class Findings:
+class SlideObjects:
     slide: IndexedSlide
     objects: Sequence[PredictedObject]
     specks: Sequence[PredictedObject]
@@ -81,7 +81,7 @@ class Findings:
         """One annotation an object. Its minority stages, and specks, are detections, which QuPath
         does not count as annotations."""
         features = [
-            self._whole(
+            self._object_feature(
                 each,
                 objectType="annotation",
                 name=f"Object {number}",
@@ -90,11 +90,13 @@ class Findings:
             )
             for number, each in enumerate(self.objects, 1)
         ]
-        features += [self._whole(each, objectType="detection", name=SPECK) for each in self.specks]
+        features += [
+            self._object_feature(each, objectType="detection", name=SPECK) for each in self.specks
+        ]
         collection = {"type": "FeatureCollection", "features": features}
         atomic_write_text(path, json.dumps(collection, allow_nan=False, separators=(",", ":")))
 
-    def _whole(self, found: PredictedObject, **properties: Any) -> dict[str, Any]:
+    def _object_feature(self, found: PredictedObject, **properties: Any) -> dict[str, Any]:
         parts = [
             self._feature(part, value, objectType="detection", name=MINORITY_PART)
             for value, part in found.minorities.items()
@@ -111,7 +113,7 @@ class Findings:
 
     def write_overlay(self, path: Path) -> None:
         longest, classes = max(self.slide.index.frame[:2]), self.slide.card.classes
-        reduction = longest / min(max(longest, LEAST_OVERLAY_SIDE), OVERLAY_SIDE)
+        reduction = longest / min(max(longest, MIN_OVERLAY_SIDE), OVERLAY_SIDE)
         with self.slide.watch_slide(), Slide(self.slide.entry.path) as slide:
             picture = Image.fromarray(slide.thumbnail(reduction)).convert("RGBA")
         colours = {name: ImageColor.getrgb(each) for name, each in class_colours(classes).items()}
@@ -125,18 +127,18 @@ class Findings:
                     pen.polygon(points, (*colour, 0 if hole else FILL_OPACITY))
                     pen.line(points, colour, 2)
         picture.alpha_composite(layer)
-        sheet = self._captioned(picture, colours, reduction * self.slide.index.mpp)
+        page = self._captioned(picture, colours, reduction * self.slide.index.mpp)
         with atomic_write(path) as draft:
-            sheet.save(draft, quality=90)
+            page.save(draft, quality=90)
 
     def _captioned(self, picture: Image.Image, colours: dict[str, Any], mpp: float) -> Image.Image:
-        width, row = max(picture.width, LEAST_OVERLAY_SIDE), self.summary()
+        width, row = max(picture.width, MIN_OVERLAY_SIDE), self.summary()
         words = textwrap.wrap(f"{self.slide.entry.id}: {self.provenance}", width // 9)
-        sheet = Image.new(
+        page = Image.new(
             "RGB", (width, picture.height + LINE_HEIGHT * (len(words) + len(colours) + 2)), "white"
         )
-        sheet.paste(picture)
-        pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
+        page.paste(picture)
+        pen, font = ImageDraw.Draw(page), ImageFont.load_default(16)
         bar_mm = 10.0 ** np.floor(np.log10(picture.width * mpp / 3000))
         keys = [("black", bar_mm * 1000 / mpp, f"{bar_mm:g} mm")]
         keys += [
@@ -149,7 +151,7 @@ class Findings:
             if colour:
                 pen.line((10, y, 10 + length, y), colour, 8)
             pen.text((18 + length, y), text, "black", font, "lm")
-        return sheet
+        return page
 
     def _measurements(self, found: PredictedObject) -> dict[str, float]:
         areas = (found.pixels * self.slide.pixel_um2).tolist()

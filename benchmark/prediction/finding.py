@@ -14,7 +14,8 @@ from benchmark.slides.slide import SLIDE_SUFFIXES
 
 
 def find_slides(given: Iterable[Path]) -> list[Path]:
-    """Each once, in order. What may hide slides and cannot be read is listed too and fails."""
+    """Each slide once, in order. Unreadable folders and broken links are listed too, so that
+    they are reported as failures."""
     files: list[Path] = []
     seen: set[Path] = set()
     for path in given:
@@ -31,7 +32,7 @@ def find_slides(given: Iterable[Path]) -> list[Path]:
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Links are followed, even round a loop."""
+    """The slide files under `folder`. Links are followed, and no folder is visited twice."""
     if _real(folder) in seen:
         return
     seen.add(_real(folder))
@@ -40,11 +41,11 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     except OSError:
         yield folder
         return
-    for path in sorted(paths, key=Path.is_dir):  # A slide's files are not parted by a subfolder.
+    for path in sorted(paths, key=Path.is_dir):  # Files first, so a slide's stay together.
         is_slide = path.name.lower().endswith(SLIDE_SUFFIXES) and not path.name.endswith(SUFFIXES)
         if path.is_dir():
             yield from _walk(path, seen)
-        elif is_slide or not (path.suffix or path.exists()):  # A link to a drive that is away.
+        elif is_slide or not (path.suffix or path.exists()):  # A link to an unmounted drive.
             yield path
 
 

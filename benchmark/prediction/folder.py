@@ -9,7 +9,7 @@ from typing import Any
 from benchmark.console import say
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.errors import UserError
-from benchmark.prediction.exports import Findings
+from benchmark.prediction.exports import SlideObjects
 from benchmark.prediction.masks import MaskPyramid
 from benchmark.prediction.outlines import Tracer
 from benchmark.prediction.table import write_table
@@ -18,12 +18,12 @@ from benchmark.scoring.results import Stored
 from benchmark.storage import sha256
 
 SUFFIXES = "_mask.tif", ".geojson", "_objects.csv", "_overlay.jpg"
-ELSEWHERE = "Choose another --out."
+OTHER_OUT = "Choose another --out."
 MAX_NAME_BYTES = 255 - max(map(len, SUFFIXES))
 
 
 class Marker(Stored):
-    """Saved before a slide's files, to claim their names, and again when they are whole."""
+    """Saved before a slide's files, to reserve their names, and again once they are complete."""
 
     format: int = 2
     run: str
@@ -59,9 +59,9 @@ class OutputFolder:
         finished = [each for each in self._markers.values() if each.summary]
         self._earlier_rows = [row for each in finished for row in (each.summary, each.row()) if row]
         if any(each.run != run_key for each in self._markers.values()):
-            raise UserError(f"{path} holds the predictions of another run. {ELSEWHERE}")
+            raise UserError(f"{path} holds the predictions of another run. {OTHER_OUT}")
         if self.table.exists() and not self._markers:
-            raise UserError(f"{self.table} was not written by `predict`, and is kept. {ELSEWHERE}")
+            raise UserError(f"{self.table} was not written by `predict`, and is kept. {OTHER_OUT}")
 
     @staticmethod
     def markers_in(path: Path) -> Path:
@@ -77,16 +77,16 @@ class OutputFolder:
         if earlier and earlier.summary and any(exist):
             if earlier.fingerprint != wanted.fingerprint and earlier.place != wanted.place:
                 raise UserError(
-                    f"{self.path} holds another slide called {name}. {ELSEWHERE} "
+                    f"{self.path} holds another slide called {name}. {OTHER_OUT} "
                     "If this one replaces it, delete its files there."
                 )
-            is_whole = all(exist) and (earlier.mpp, earlier.min_area) == (
+            is_complete = all(exist) and (earlier.mpp, earlier.min_area) == (
                 wanted.mpp,
                 wanted.min_area,
             )
-            if is_whole and earlier.content == wanted.content:
+            if is_complete and earlier.content == wanted.content:
                 return earlier.row()
-            if is_whole and not earlier.content and self._foreign(name):
+            if is_complete and not earlier.content and self._edited_file(name):
                 say(
                     f"Note: {name} stays as 0.1.0 predicted it, since its files were edited.",
                     "yellow",
@@ -95,7 +95,7 @@ class OutputFolder:
             if earlier.content != wanted.content:
                 cause = "the slide has changed" if earlier.content else "they are from 0.1.0"
                 say(f"Note: the results for {name} are out of date: {cause}.", "yellow")
-        self._require_ours(name)
+        self._require_unedited(name)
         return None
 
     def write(
@@ -103,14 +103,14 @@ class OutputFolder:
     ) -> dict[str, Any]:
         name = slide.entry.id
 
-        def claiming_at_the_end() -> Iterator[Patch]:
+        def then_reserve_names() -> Iterator[Patch]:
             """Earlier results stand, and may be edited, until the last patch is predicted."""
             yield from patches
-            self._require_ours(name)
+            self._require_unedited(name)
             self._mark(name, marker)
 
         assert marker.min_area is not None
-        summary = export(slide, claiming_at_the_end(), marker.min_area, provenance, self.path)
+        summary = export(slide, then_reserve_names(), marker.min_area, provenance, self.path)
         digests = [sha256(file) for file in _files(self.path, name)]
         self._mark(name, marker.model_copy(update={"summary": summary, "digests": digests}))
         return summary
@@ -120,7 +120,7 @@ class OutputFolder:
         if rows := [each.row() for _, each in sorted(self._markers.items()) if each.summary]:
             write_table(self.table, rows, self._earlier_rows)
 
-    def _foreign(self, name: str) -> Path | None:
+    def _edited_file(self, name: str) -> Path | None:
         """A file of this slide that `predict` did not write, or that was edited since."""
         earlier = self._markers.get(name)
         for number, file in enumerate(_files(self.path, name)):
@@ -130,9 +130,9 @@ class OutputFolder:
                 return file
         return None
 
-    def _require_ours(self, name: str) -> None:
-        if file := self._foreign(name):
-            raise UserError(f"{file} is not as `predict` wrote it, and is kept. {ELSEWHERE}")
+    def _require_unedited(self, name: str) -> None:
+        if file := self._edited_file(name):
+            raise UserError(f"{file} is not as `predict` wrote it, and is kept. {OTHER_OUT}")
 
     def _mark(self, name: str, marker: Marker) -> None:
         marker.save(self.markers_in(self.path) / f"{name}.json")
@@ -149,15 +149,15 @@ def export(
         pyramid.add(patch)
     found = tracer.objects()
     count = sum(each.pixels.sum() >= min_area / slide.pixel_um2 for each in found)
-    findings = Findings(slide, found[:count], found[count:], provenance)
+    results = SlideObjects(slide, found[:count], found[count:], provenance)
     mask, outlines, objects, overlay = _files(out, slide.entry.id)
     pyramid.write(mask, json.dumps({"classes": slide.card.classes, "model": provenance}))
-    findings.write_geojson(outlines)
-    findings.write_table(objects)
-    findings.write_overlay(overlay)
+    results.write_geojson(outlines)
+    results.write_table(objects)
+    results.write_overlay(overlay)
     damaged = float(f"{slide.index.damaged_share:.3g}")  # So that none is rounded away.
     last = {"min_object_um2": min_area, "model": provenance, "damaged_share": damaged}
-    return findings.summary() | last
+    return results.summary() | last
 
 
 def _files(folder: Path, name: str) -> list[Path]:

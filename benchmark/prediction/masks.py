@@ -1,4 +1,4 @@
-"""A slide's predicted classes as a pyramidal TIFF. Memory follows the foreground alone."""
+"""A slide's predicted classes as a pyramidal TIFF. Only foreground tiles take memory."""
 
 import zlib
 from collections import defaultdict
@@ -69,7 +69,7 @@ class MaskPyramid:
 
 
 def _reduced(tiles: Tiles) -> Tiles:
-    """By the nearest pixel, since classes cannot be averaged."""
+    """The next level down, by the nearest pixel, since classes cannot be averaged."""
     groups: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
     for row, column in tiles:
         groups[row // FACTOR, column // FACTOR].append((row, column))

@@ -65,12 +65,15 @@ class Tracer:
             members[number].append(piece)
         for number in sorted(members, key=lambda number: -areas[number]):
             pixels, pieces = objects.pixels[number], members[number]
-            stage, sure = int(pixels.argmax()), sum(self._confidence.get(p, np.nan) for p in pieces)
+            stage, total = (
+                int(pixels.argmax()),
+                sum(self._confidence.get(p, np.nan) for p in pieces),
+            )
             others = [value for value in np.flatnonzero(pixels).tolist() if value != stage]
             minorities = {value: self._joined(pieces, value) for value in others}
             found.append(
                 PredictedObject(
-                    stage, pixels, sure / areas[number], self._joined(pieces, WHOLE), minorities
+                    stage, pixels, total / areas[number], self._joined(pieces, WHOLE), minorities
                 )
             )
         return found
@@ -93,7 +96,7 @@ class Tracer:
 
 
 def _corners_only(outline: BaseGeometry) -> BaseGeometry:
-    """No edge moves, so the topology needs no guarding, whose cost is quadratic."""
+    """Drop collinear vertices. No edge moves, so the quadratic topology check is left out."""
     return outline.simplify(0, preserve_topology=False)
 
 

@@ -103,7 +103,7 @@ def _noting_failure(entry: Entry, result: Prediction) -> Iterator[None]:
 
 @contextmanager
 def _emptying(scratch: Path) -> Iterator[None]:
-    """Only the slides' hashes are worth keeping from one slide to the next."""
+    """Empty the cache after a slide, except for the slides' hashes."""
     try:
         yield
     finally:

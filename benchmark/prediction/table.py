@@ -30,8 +30,8 @@ def write_table(path: Path, rows: Sequence[Row], earlier: Iterable[Row]) -> None
     added: list[str] = []
     notes: dict[str, list[str]] = {}
     if path.exists():
-        added, notes, is_all = _additions(_read(path), ours, written)
-        if not (is_all and notes.keys() <= {_cell(row["slide"]) for row in rows}):
+        added, notes, is_unedited = _additions(_read(path), ours, written)
+        if not (is_unedited and notes.keys() <= {_cell(row["slide"]) for row in rows}):
             _keep_copy(path)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -47,7 +47,7 @@ def _cell(value: object) -> str:
 
 
 def _value(cell: str) -> float | str:
-    """The same for 2000.0, 2000 and 2000,0, and for True and TRUE."""
+    """A cell's value, which is the same for 2000.0, 2000 and 2000,0, and for True and TRUE."""
     try:
         return float(cell.replace(",", "."))
     except ValueError:
@@ -55,7 +55,7 @@ def _value(cell: str) -> float | str:
 
 
 def _read(path: Path) -> list[list[str]]:
-    """As a spreadsheet may have saved it; nothing if it is beyond recognition."""
+    """As a spreadsheet may have saved it; nothing if it cannot be parsed."""
     with suppress(UnicodeError, csv.Error):
         text = path.read_bytes().decode("utf-8-sig")
         for delimiter in ",;\t":
@@ -76,7 +76,7 @@ def _additions(
     own = {header.index(_cell(name)): name for name in ours if _cell(name) in header}
     added = [place for place in range(width) if place not in own]
     notes: dict[str, list[str]] = {}
-    is_all = True
+    is_unedited = True
     for line in body:
         slide = line[header.index("slide")]
         cells = [_value(line[place]) for place in own]
@@ -85,9 +85,9 @@ def _additions(
             for row in written.get(slide, [])
         )
         if slide in notes or cells not in known:
-            is_all = False
+            is_unedited = False
         notes.setdefault(slide, [line[place] for place in added])
-    return [header[place] for place in added], notes, is_all
+    return [header[place] for place in added], notes, is_unedited
 
 
 def _keep_copy(path: Path) -> None:

@@ -13,6 +13,7 @@ import pytest
 import shapely
 import tifffile
 from PIL import Image
+from scipy import ndimage
 from support.files import (
     CARD,
     PURPLE,
@@ -43,18 +44,18 @@ from benchmark.workspace import Workspace
 
 MPP = 0.9173
 """So that patches start between pixels."""
-OUTSIDER = ExternalModel("theirs", 0, "paper", None)
+EXTERNAL = ExternalModel("theirs", 0, "paper", None)
 WIDE_MODEL = """
 from torch import cat, nn
 from baselines import register
 
 class Wide(nn.Conv2d):
     def forward(self, image, wide):
-        return super().forward(cat([image, wide], 1))
+        return 10 * super().forward(cat([image, wide], 1))
 
 @register("wide", wide_view=2)
 def wide(classes):
-    return Wide(6, classes, 5, padding=2)
+    return Wide(6, classes, 1)
 """
 
 
@@ -97,12 +98,13 @@ def test_a_copied_run_gives_its_stored_counts_and_files_that_agree(
             assert mask.level_count == 2 and float(
                 mask.properties["openslide.mpp-x"]
             ) == pytest.approx(1)
-        area = (tifffile.imread(out / f"{name}_mask.tif") == 1).sum()
+        objects, _ = ndimage.label(tifffile.imread(out / f"{name}_mask.tif"), np.ones((3, 3)))
+        areas = np.bincount(objects.ravel())[1:]
         outlined = inspect_file(out / f"{name}.geojson", str(root), None)["areas"]["tumour"]
-        assert outlined * MPP**2 == pytest.approx(area, rel=0.01)
+        assert outlined * MPP**2 == pytest.approx(areas.sum(), rel=0.01)
         assert (row["tumour_count"], row["tumour_area_mm2"]) == (
             1,
-            pytest.approx(area / 1e6, rel=0.01),
+            pytest.approx(areas.max() / 1e6, rel=0.01),
         )
         [line] = csv.DictReader((out / f"{name}_objects.csv").read_text("utf-8").splitlines())
         assert float(line["centroid_x_level0_px"]) == pytest.approx(200, abs=15)
@@ -178,12 +180,12 @@ def test_exports_of_a_known_mask(root, workspace, tmp_path):
     moved = slide.index.frame._replace(scan_origin=(30, 20))
     patches = SlidePatches(slide, "tissue")
     masks = patches.read(range(len(patches)), None) % 255
-    synthetic = (
+    known = (
         Patch(patches.grid.box(n), m, m, lambda: np.full((1, 96, 96), 0.75))
         for n, m in enumerate(masks)
     )
     slide = replace(slide, index=slide.index.model_copy(update={"frame": moved}))
-    row = export(slide, synthetic, 0, "A model.", tmp_path)
+    row = export(slide, known, 0, "A model.", tmp_path)
 
     assert (row["sel-TLS_area_mm2"], row["e-TLS_count"], row["has_mature_tls"]) == (0.0096, 1, True)
     assert row["all_per_mm2_of_tissue"] == pytest.approx(2 / (0.384 * 0.256))
@@ -263,7 +265,7 @@ def test_other_programs_polygons_and_images_are_scored_alike(root, tmp_path):
     [name], theirs = [each.entry.id for each in cohort.subset("test")], tmp_path / "theirs"
 
     def scored():
-        return score_predictions(cohort, "test", theirs, OUTSIDER, workspace)[1]
+        return score_predictions(cohort, "test", theirs, EXTERNAL, workspace)[1]
 
     theirs.mkdir()
     with pytest.raises(UserError, match=f"no prediction for {name}"):
