@@ -51,11 +51,12 @@ from baselines import register
 
 class Wide(nn.Conv2d):
     def forward(self, image, wide):
-        return 10 * super().forward(cat([image, wide], 1))
+        dark = -(2 * image + wide).mean(1, keepdim=True)
+        return cat([-dark, dark], 1) + super().forward(image) / 10
 
 @register("wide", wide_view=2)
 def wide(classes):
-    return Wide(6, classes, 1)
+    return Wide(3, classes, 1)
 """
 
 
