@@ -54,16 +54,21 @@ class PredictedTiles:
                 yield Patch(patches.grid.box(row), truth, mask)
 
 
-def find_tiles(folder: Path, slides: Sequence[IndexedSlide]) -> dict[str, PredictedTiles]:
-    """By slide; nothing if `folder` holds no tile of any of them."""
+def is_tile(path: Path) -> bool:
+    """Whether it is named as a tile's mask or, with nnU-Net's suffix, as a tile's image."""
+    return bool(NAME.fullmatch(path.stem.removesuffix("_0000")))
+
+
+def find_tiles(folder: Path, slides: Sequence[IndexedSlide]) -> list[PredictedTiles]:
+    """Those of each slide; nothing if `folder` holds no tile of any of them."""
     found: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for path in sorted(folder.rglob("*.png")):
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if (name := NAME.fullmatch(path.stem)) and not is_hidden:
             found[folded(name["slide"])][folded(path.stem)].append(path)
     if not any(folded(slide.entry.id) in found for slide in slides):
-        return {}
-    return {s.entry.id: _match(folder, s, found[folded(s.entry.id)]) for s in slides}
+        return []
+    return [_match(folder, slide, found[folded(slide.entry.id)]) for slide in slides]
 
 
 def _match(folder: Path, slide: IndexedSlide, files: Mapping[str, list[Path]]) -> PredictedTiles:

@@ -176,6 +176,10 @@ def test_predictions_are_counted_and_faulty_ones_refused(exported, data, workspa
     with pytest.raises(UserError, match="several files"):
         scored(data, theirs, workspace)
     shutil.rmtree(theirs / "again")
+    whole = write(theirs / f"{tile.name[:2]}.geojson", geojson())
+    with pytest.raises(UserError, match="Keep one kind"):
+        scored(data, theirs, workspace)
+    whole.unlink()
     other = tile.rename(tile.with_name(tile.name.replace("x256", "x128")))
     with pytest.raises(UserError, match="not among the 256 px tiles"):
         scored(data, theirs, workspace)
