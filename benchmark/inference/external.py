@@ -1,4 +1,4 @@
-"""Scoring what another program predicted: label images or outlines, one file a slide."""
+"""Scoring what another program predicted: a label image or outlines for each slide, or tiles."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +19,7 @@ from benchmark.datasets.naming import folded, slide_id, without_label_word
 from benchmark.datasets.store import SlidePatches
 from benchmark.datasets.validation.slides import MAX_OFF_SLIDE
 from benchmark.errors import UserError
+from benchmark.inference.tiles import PredictedTiles, find_tiles, is_tile
 from benchmark.labels.class_map import BACKGROUND, ClassMap
 from benchmark.labels.classifying import meaning
 from benchmark.labels.files import LabelFile
@@ -46,13 +47,16 @@ class ExternalModel(NamedTuple):
 
 @dataclass(frozen=True)
 class FilePredictor(SlidePredictor):
-    files: Mapping[str, LabelFile]
+    files: Mapping[str, LabelFile | PredictedTiles]
     """By slide."""
 
     def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
         for done, slide in enumerate(slides):
             progress(done / len(slides))
-            yield slide, _patches(slide, self.files[slide.entry.id])
+            if isinstance(file := self.files[slide.entry.id], PredictedTiles):
+                yield slide, file.patches(slide)
+            else:
+                yield slide, _patches(slide, file)
 
 
 def score_predictions(
@@ -65,7 +69,7 @@ def score_predictions(
         if subset != "test":
             raise UserError(NO_VALIDATION)
         slides, described = cohort.slides, described.pooled()
-    files = [replace(f, checked=f.digest()) for f in _find_files(cohort, slides, predictions)]
+    files = _find_files(cohort, slides, predictions)
     record = RunRecord(
         notice=demo_notice(cohort.synthetic, model.scale),
         key=key(described.digest, model, [file.checked for file in files]),
@@ -84,15 +88,24 @@ def score_predictions(
         return folder, save_result(folder, record, subset, slides, predicted)
 
 
-def _find_files(cohort: Cohort, slides: list[IndexedSlide], folder: Path) -> list[LabelFile]:
+def _find_files(
+    cohort: Cohort, slides: list[IndexedSlide], folder: Path
+) -> Sequence[LabelFile | PredictedTiles]:
+    """Each slide's prediction, with its hash."""
     if not folder.is_dir():
         raise UserError(f"{folder}, given as --predictions, is not a folder.")
     known = {folded(each.entry.id) for each in cohort.slides}
     found: dict[str, list[Path]] = defaultdict(list)
     for path in sorted(folder.rglob("*")):
-        if path.is_file() and path.name.lower().endswith(LABEL_SUFFIXES):
+        if path.is_file() and path.name.lower().endswith(LABEL_SUFFIXES) and not is_tile(path):
             name = folded(slide_id(path.name, cohort.card))
             found[name if name in known else without_label_word(name)].append(path)
+    if tiles := find_tiles(folder, slides):
+        if whole := [str(path) for s in slides for path in found[folded(s.entry.id)]]:
+            raise UserError(
+                f"{folder} holds tiles, and whole slides: {some(whole)}. Keep one kind."
+            )
+        return tiles
     if missing := [each.entry.id for each in slides if not found[folded(each.entry.id)]]:
         raise UserError(
             f"{folder} has no prediction for {some(missing)}. Every held-out slide needs a file "
@@ -108,7 +121,7 @@ def _find_files(cohort: Cohort, slides: list[IndexedSlide], folder: Path) -> lis
                 f"{slide.entry.id} has several predictions: {some(map(str, candidates))}. Keep one."
             )
         files += candidates
-    return files
+    return [replace(file, checked=file.digest()) for file in files]
 
 
 def _open(file: LabelFile, card: Card, frame: Frame) -> Labels:

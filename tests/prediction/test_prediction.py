@@ -51,7 +51,7 @@ from baselines import register
 
 class Wide(nn.Conv2d):
     def forward(self, image, wide):
-        dark = -(2 * image + wide).mean(1, keepdim=True)
+        dark = 10 * (wide.mean((1, 2, 3), keepdim=True) - image.mean(1, keepdim=True))
         return cat([-dark, dark], 1) + super().forward(image) / 10
 
 @register("wide", wide_view=2)
@@ -125,6 +125,7 @@ def test_an_array_is_predicted_as_its_slide_is_with_context_or_a_wide_view(train
     predict(run, write_slide(tmp_path / "a.tif", pixels), tmp_path, min_area=0, plugins=plugins)
     mask = tifffile.imread(tmp_path / "a_mask.tif")[:, :768]  # It leaves out the last 32 px.
     probabilities = load_model(run, plugins=plugins).predict(pixels, mpp=1)[..., :768]
+    assert 0 < mask.mean() < 1
     np.testing.assert_array_equal(probabilities.argmax(0), mask)
     rows = list(csv.DictReader((tmp_path / "a_objects.csv").read_text("utf-8").splitlines()))
     areas, confidences = ([float(row[key]) for row in rows] for key in ("area_um2", "confidence"))
