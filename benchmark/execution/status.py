@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from benchmark.execution.site import job_of, queued_jobs
 from benchmark.reporting.results_table import ResultsTable, RunEntry
 from benchmark.scoring.results import CHECKPOINT_FILE
+from benchmark.scoring.training_log import latest, read_log
 from benchmark.storage import lock
 
 State = Literal["done", "running", "queued", "failed", "to do"]
@@ -51,8 +52,10 @@ def _state(run: RunEntry, queued: set[str]) -> tuple[State, str]:
 def _progress(folder: Path) -> str:
     try:
         with safe_open(folder / CHECKPOINT_FILE, "np") as file:
-            return f"saved at step {json.loads(file.metadata()['history'])['curve'][-1]['step']:,}"
+            history = json.loads(file.metadata()["history"])
+            saved = f"saved at step {(history.get('unvalidated') or history['curve'][-1])['step']:,}"
     except FileNotFoundError:
-        return ""
+        saved = ""
     except (SafetensorError, LookupError, TypeError, ValueError):
         return f"{folder / CHECKPOINT_FILE} is damaged; delete it to train afresh"
+    return "; ".join(filter(None, [latest(read_log(folder)), saved]))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import torch
-from pydantic import Field
+from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -18,7 +18,19 @@ State = dict[str, Tensor]
 STILL_IMPROVING_POINTS = 0.5
 
 
+class Losses(BaseModel):
+    """Of the steps since the last validation."""
+
+    step: int
+    mean: float
+    last: float
+    """The mean since the log's last line."""
+
+
 class History(Stored):
+    format: int = 2
+    unvalidated: Losses | None = None
+    """Format 1 was saved only after validation."""
     curve: list[ValidationPoint] = Field(default_factory=list)
     seconds: float = 0.0
     execution_mode: str = Field("", alias="manner")
@@ -26,7 +38,8 @@ class History(Stored):
 
     @property
     def step(self) -> int:
-        return self.curve[-1].step if self.curve else 0
+        last = self.unvalidated or (self.curve[-1] if self.curve else None)
+        return last.step if last else 0
 
     @property
     def best(self) -> ValidationPoint:
@@ -73,11 +86,12 @@ def restore_checkpoint(
     groups: dict[str, State] = defaultdict(dict)
     with reading(path, "a checkpoint (delete it to train afresh)"), safe_open(path, "pt") as file:
         history = History.model_validate_json(file.metadata()["history"])
+        history.format = History().format
         for stored in file.keys():  # noqa: SIM118 (not a dict)
             group, name = stored.split("/", 1)
             groups[group][name] = file.get_tensor(stored)
     model.load_state_dict(groups.pop("model"))
-    best = groups.pop("best")
+    best = groups.pop("best", {})
     # Fused Adam walks a parameter and its moments in memory order, so their layouts must agree.
     parameters = optimiser.param_groups[0]["params"]
     for index, state in groups.items():
