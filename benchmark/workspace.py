@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmark.errors import UserError
 from benchmark.storage import key
 
 
@@ -11,11 +12,18 @@ from benchmark.storage import key
 class Workspace:
     root: Path
     cache: Path
-    """Surveys, patches and features: all that can be deleted and made again."""
+    """Slide indexes, patches and features: all that can be deleted and made again."""
 
     @classmethod
-    def at(cls, root: Path, cache: Path | None = None) -> "Workspace":
-        return cls(root, cache or root / "cache")
+    def at(cls, root: str | Path, cache: str | Path | None = None) -> "Workspace":
+        root = Path(root).expanduser()
+        return cls(root, Path(cache).expanduser() if cache else root / "cache")
+
+    @classmethod
+    def existing(cls, root: str | Path) -> "Workspace":
+        if not (workspace := cls.at(root)).root.is_dir():
+            raise UserError(f"The work directory {root} does not exist.")
+        return workspace
 
     @property
     def demo(self) -> Path:
@@ -37,6 +45,11 @@ class Workspace:
         """For counts that are not a run's own: on another cohort, or of another program."""
         return self.root / "scores" / slug(dataset) / slug(model) / f"seed{seed}-{scoring_key}"
 
+    def run_folders(self) -> list[Path]:
+        """Of all its runs and scorings."""
+        kinds = self.root / "runs", self.root / "scores"
+        return [folder for kind in kinds for folder in sorted(kind.glob("*/*/seed*/"))]
+
     def encoder(self, sha256: str) -> Path:
         return self.root / "encoders" / sha256
 
@@ -47,8 +60,12 @@ class Workspace:
     def slurm_logs(self) -> Path:
         return self.root / "slurm"
 
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
     def report(self, name: str) -> Path:
-        return self.root / "reports" / slug(name)
+        return self.reports / slug(name)
 
 
 def slug(name: str) -> str:

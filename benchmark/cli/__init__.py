@@ -23,6 +23,7 @@ from benchmark.cli.options import StrictCommand
 
 app = typer.Typer(
     help="Benchmarks for whole-slide segmentation, with and without GNCAF.",
+    epilog="Add --debug to any command to see the traceback of an error.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -40,15 +41,17 @@ app.add_typer(boards.app, name="leaderboard")
 
 
 def main() -> None:
+    # Taken here, so that it can stand anywhere on any command's line.
+    arguments = [each for each in sys.argv[1:] if each != "--debug"]
     warnings.filterwarnings("ignore", ".*torch.jit.script")  # Meant for torch-geometric's authors.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Hours of work must not end on a missing glyph.
         sys.stdout.reconfigure(errors="replace")
     try:
-        app()
+        app(arguments)
     except Exception as error:
         from benchmark.errors import is_users_mistake
 
-        if not is_users_mistake(error):
+        if "--debug" in sys.argv or not is_users_mistake(error):
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -49,6 +49,7 @@ def show_plans(
                 "dataset": run.config.cohort.card.name,
                 "model": run.config.model.spec.name,
                 "seed": run.config.seed,
+                "fold": run.config.cohort.fold,
                 "finished": name not in left,
                 "settings": run.config.settings.values(),
             }

@@ -1,4 +1,4 @@
-"""`list`: what is registered."""
+"""`list`: what is registered, and what has been run."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.cli import options as flags
+from benchmark.text import columns
 
 Listing = list[dict[str, Any]]
 
@@ -16,24 +17,31 @@ class Kind(StrEnum):
     datasets = "datasets"
     encoders = "encoders"
     suites = "suites"
+    runs = "runs"
 
 
-def list_registered(kind: Kind, plugins: flags.Plugins = None, as_json: flags.Json = False) -> None:
-    """Show what is registered. Parameters are at paper scale, with 4 classes."""
+def list_registered(
+    kind: Kind,
+    plugins: flags.Plugins = None,
+    workdir: flags.Workdir = flags.WORKDIR,
+    as_json: flags.Json = False,
+) -> None:
+    """Show what is registered, or a work directory's runs. Parameters are at paper scale."""
     listers: dict[Kind, Callable[[], Listing]] = {
         Kind.models: lambda: _models(plugins or []),
         Kind.datasets: _datasets,
         Kind.encoders: _encoders,
         Kind.suites: _suites,
+        Kind.runs: lambda: _runs(workdir),
     }
     with flags.keeping_stdout_clean():
         items = listers[kind]()
     if as_json:
         flags.print_json(items)
-        return
-    flags.print_columns(
-        [list(items[0]), *([_cell(each) for each in item.values()] for item in items)]
-    )
+    elif items:
+        print(columns([list(items[0]), *(list(map(_cell, item.values())) for item in items)]))
+    else:
+        print(f"{workdir} holds no runs.")
 
 
 def _cell(value: object) -> str:
@@ -41,7 +49,16 @@ def _cell(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, int):
         return f"{value:,}"
-    return ", ".join(value) if isinstance(value, tuple) else "–" if value is None else str(value)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return (", ".join(value) if isinstance(value, tuple | list) else str(value or "")) or "–"
+
+
+def _runs(workdir: Path) -> Listing:
+    from benchmark.execution.inventory import list_runs
+    from benchmark.workspace import Workspace
+
+    return list_runs(Workspace.existing(workdir))
 
 
 def _models(plugins: list[Path]) -> Listing:

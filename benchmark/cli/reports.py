@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from benchmark.cli import options as flags
+from benchmark.text import columns
 
 if TYPE_CHECKING:
-    from benchmark.reporting.results_table import ResultsTable
+    from benchmark.reporting.experiments import Experiment
     from benchmark.scoring.results import HeldOut
 
 Suites = Annotated[str, Option("--suite", metavar="A,B", help="One suite or several.")]
@@ -20,6 +21,7 @@ StoredScale = Annotated[
 
 def report(
     suite: Suites = "table1",
+    name: flags.Name = None,
     scale: StoredScale = None,
     validate_only: flags.ValidateOnly = False,
     authors_labels: flags.AuthorsLabels = None,
@@ -32,20 +34,20 @@ def report(
     from benchmark.reporting.results_table import check_declared
     from benchmark.workspace import Workspace
 
-    name, title, outcomes = _stored(suite, workdir, scale, validate_only)
-    columns = [column for outcome in outcomes for column in outcome.columns]
-    check_declared(
-        flags.names(authors_labels), [n for c in columns for n in (c.name, c.stands_for)]
-    )
-    for outcome in outcomes:
-        outcome.authors_labels += flags.names(authors_labels)
-    if not as_json:
-        output.show_tables(outcomes)
-    output.conclude(outcomes, write_report(name, title, outcomes, Workspace.at(workdir)), as_json)
+    workspace, declared = Workspace.at(workdir), flags.names(authors_labels)
+    experiment = _stored(suite, name, workdir, scale, validate_only)
+    tables = experiment.tables
+    check_declared(declared, [n for t in tables for c in t.columns for n in (c.name, c.stands_for)])
+    if not experiment.name:
+        experiment.store(workspace)
+    for table in tables:
+        table.authors_labels += declared
+    output.show(tables, write_report(experiment.name, experiment.title, tables, workspace), as_json)
 
 
 def status(
     suite: Suites = "table1",
+    name: flags.Name = None,
     scale: StoredScale = None,
     validate_only: flags.ValidateOnly = False,
     workdir: flags.Workdir = flags.WORKDIR,
@@ -54,14 +56,12 @@ def status(
     """Show which runs are done, running, queued or failed. Exits 1 if any has failed."""
     from benchmark.execution.status import statuses
 
-    found = statuses(_stored(suite, workdir, scale, validate_only)[2])
+    found = statuses(_stored(suite, name, workdir, scale, validate_only).tables)
     totals = Counter(each.state for each in found)
     if as_json:
         flags.print_json({"runs": [each._asdict() for each in found], "totals": totals})
     else:
-        flags.print_columns(
-            [[s.state, s.label, s.dataset, f"seed {s.seed}", s.detail] for s in found]
-        )
+        print(columns([[s.state, s.label, s.dataset, s.repeat, s.detail] for s in found]))
         print(", ".join(f"{count} {state}" for state, count in totals.items()) + ".")
     if totals["failed"]:
         raise Exit(1)
@@ -114,15 +114,18 @@ def score(
 
 
 def _stored(
-    suites: str, workdir: Path, scale: str | None, validate_only: bool
-) -> tuple[str, str, list["ResultsTable"]]:
+    suites: str, name: str | None, workdir: Path, scale: str | None, validate_only: bool
+) -> "Experiment":
     from benchmark.experiment.suite import find_suite
-    from benchmark.reporting.results_table import latest_tables
+    from benchmark.reporting.experiments import latest_experiment, named_experiment
     from benchmark.workspace import Workspace
 
+    workspace = Workspace.at(workdir)
+    if name:
+        return named_experiment(name, workspace).gathered()
     found = [find_suite(each.strip()) for each in suites.split(",")]
-    tables = list(dict.fromkeys(table.name for each in found for table in each.parts))
-    subset: HeldOut | None = "validation" if validate_only else None
+    parts = list(dict.fromkeys(table.name for each in found for table in each.parts))
     names = [each.name for each in found]
     title = found[0].title if len(found) == 1 else f"Suites {', '.join(names)}"
-    return "+".join(names), title, latest_tables(tables, Workspace.at(workdir), scale, subset)
+    subset: HeldOut | None = "validation" if validate_only else None
+    return latest_experiment("+".join(names), title, parts, workspace, scale, subset).gathered()

@@ -1,9 +1,9 @@
-"""`run`, and its first two stages alone: `fetch` and `prepare`."""
+"""`run`, and `fetch`, which gets its weights beforehand."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import BadParameter, Exit, Option
+from typer import Option
 
 from benchmark.cli import options as flags
 
@@ -24,6 +24,8 @@ def run(
     weights: flags.Weights = None,
     plugins: flags.Plugins = None,
     splits: flags.Splits = None,
+    folds: flags.Folds = None,
+    name: flags.Name = None,
     validate_only: flags.ValidateOnly = False,
     authors_labels: flags.AuthorsLabels = None,
     dry_run: Annotated[
@@ -42,56 +44,43 @@ def run(
     cache: flags.Cache = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Check, prepare, train, score and report. Without --data, run the demo on drawn slides."""
+    """Check, prepare, train, score and report. Without --data, run the demo on synthetic slides."""
 
+    from benchmark.api import running
     from benchmark.cli import output
     from benchmark.cli.dry_run import show_plans
-    from benchmark.console import say
-    from benchmark.execution.launch import launch
-    from benchmark.execution.local import Local
     from benchmark.execution.site import read_site
-    from benchmark.execution.slurm import Slurm
     from benchmark.experiment.options import RunOptions
     from benchmark.experiment.plan import make_plans
-    from benchmark.experiment.suite import find_suite
-    from benchmark.reporting.report import write_report
-    from benchmark.reporting.results_table import load_table
     from benchmark.training.device import choose_devices
     from benchmark.workspace import Workspace
 
-    workspace = Workspace.at(workdir, cache)
-    scale = scale or flags.ScaleChoice("paper" if data else "demo")
-    choices = RunOptions.of(
-        **flags.model_options(scale, models, changes, encoder, weights, plugins),
-        rows=flags.names(rows),
-        seeds=flags.seeds(seeds),
-        subset="validation" if validate_only else "test",
-        authors_labels=flags.names(authors_labels),
-    )
-    if slurm and (device or jobs or gpus):
-        raise BadParameter(
-            "Its site file takes the place of --device, --jobs and --gpus.", param_hint="--slurm"
-        )
-    devices = choose_devices(device, choices.scale == "demo", jobs, gpus)
-    executor = Slurm(read_site(slurm)) if slurm else Local(devices)
-    with flags.keeping_stdout_clean():
-        plans = make_plans(suite, choices, data or [], splits or [], workspace, dry_run)
+    asked = flags.model_options(scale, models, changes, encoder, weights, plugins) | {
+        "rows": flags.names(rows),
+        "seeds": flags.seeds(seeds),
+        "folds": folds,
+        "authors_labels": flags.names(authors_labels),
+        "validate_only": validate_only,
+        "data": data or (),
+        "split": splits or (),
+    }
     if dry_run:
+        options = RunOptions.of(**asked)
+        devices = choose_devices(device, options.scale == "demo", jobs, gpus)
+        if slurm:
+            read_site(slurm)
+        with flags.keeping_stdout_clean():
+            plans = make_plans(suite, options, Workspace.at(workdir, cache), dry_run=True)
         show_plans(plans, devices, timed, as_json)
         return
-
-    with flags.keeping_stdout_clean():
-        outcomes = launch(plans, executor, output.show_row)
-    if not as_json:
-        output.show_tables(outcomes)
-    # The stored tables also hold the finished rows that this command did not ask for.
-    stored = [load_table(each.name, workspace) if each.runs else each for each in outcomes]
-    whole = find_suite(suite)
-    files = write_report(whole.name, whole.title, stored, workspace, afresh=False)
-    output.conclude(outcomes, files, as_json)
-    if failed := {each.folder for table in outcomes for _, each in table.runs if not each.result}:
-        say(f"Runs that failed: {len(failed)}. The same command tries them again.", "red")
-        raise Exit(1)
+    where = {"device": device, "jobs": jobs, "gpus": gpus, "slurm": slurm, "cache": cache}
+    try:
+        with flags.keeping_stdout_clean():
+            results = running.run(suite, name=name, workdir=workdir, **asked | where)
+    except running.RunsFailedError as error:
+        output.show(error.results.tables, error.results.files, as_json)
+        raise
+    output.show(results.tables, results.files, as_json)
 
 
 def fetch(
@@ -110,10 +99,10 @@ def fetch(
     from benchmark.workspace import Workspace
 
     with flags.keeping_stdout_clean():
-        choices = RunOptions.of(
+        options = RunOptions.of(
             **flags.model_options(scale, models, changes, encoder, weights, plugins)
         )
-        plans = plans_for(suite, choices, Workspace.at(flags.WORKDIR))
+        plans = plans_for(suite, options, Workspace.at(flags.WORKDIR))
         for plan in plans:
             plan.note_weights()
         plans[0].sources.require_all()

@@ -1,6 +1,6 @@
 """Running plans: prepare what they need, do the runs that are left, and gather the tables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from benchmark.console import say
@@ -9,6 +9,8 @@ from benchmark.execution.estimate import check_pretrained_weights, runs_bytes
 from benchmark.execution.prepare import Preparation
 from benchmark.experiment.config import Run
 from benchmark.experiment.plan import Plan
+from benchmark.experiment.suite import Suite
+from benchmark.reporting.experiments import Experiment, experiments
 from benchmark.reporting.results_table import (
     Column,
     ResultsRow,
@@ -34,9 +36,19 @@ def unfinished(plans: Sequence[Plan]) -> list[Run]:
     return [run for run in runs.values() if not run.is_finished(plans[0].options.subset)]
 
 
-def launch(
-    plans: Sequence[Plan], executor: Executor, on_row: Callable[[ResultsTable, ResultsRow], None]
-) -> list[ResultsTable]:
+def store_experiment(suite: Suite, plans: Sequence[Plan], name: str | None) -> Experiment:
+    workspace, options = plans[0].workspace, plans[0].options.as_typed()
+    asked = Experiment(
+        suite=suite.name, title=suite.title, options=options, tables=list(map(empty_table, plans))
+    )
+    earlier = [each for each in experiments(workspace) if each.default_name == asked.default_name]
+    begun = {cell for each in earlier for cell in each.begun_cells}
+    asked.tables = [empty_table(plan.widened(begun)) for plan in plans]
+    asked.store(workspace, name)
+    return asked
+
+
+def launch(plans: Sequence[Plan], executor: Executor) -> list[ResultsTable]:
     """A run that fails is reported and recorded, and the others go on."""
     subset, workspace = plans[0].options.subset, plans[0].workspace
     tables = [empty_table(plan) for plan in plans]
@@ -47,8 +59,6 @@ def launch(
         preparation.fit_on_disk(sum(runs_bytes(pending, executor.at_a_time)))
     for run in pending:
         (run.folder / FAILURE_FILE).unlink(missing_ok=True)
-    for plan in plans:  # Stored first, so that `status` and `report` can follow the work.
-        empty_table(plan.widened()).store(workspace)
 
     left = {run.folder for run in pending}
     waiting = [(table, row) for table in tables for row in table.rows if row.runs]
@@ -58,7 +68,7 @@ def launch(
             waiting[:] = [each for each in waiting if each is not pair]
             pair[1].gather(subset)
             if pending:
-                on_row(*pair)
+                say(_summary(*pair))
 
     gather_finished_rows()
     for run in executor.run(preparation, pending, subset) if pending else ():
@@ -71,7 +81,7 @@ def launch(
 
 def empty_table(plan: Plan) -> ResultsTable:
     """The plan's table, with no results in it yet."""
-    cards, options = [cohort.card for cohort in plan.cohorts], plan.options
+    cards, options = {c.card.name: c.card for c in plan.cohorts}.values(), plan.options
     synthetic = any(cohort.synthetic for cohort in plan.cohorts)
     covered = {name for card in cards for name in (card.name, card.stands_for)}
     columns = [Column(name=c.name, title=c.title, stands_for=c.stands_for) for c in cards] + [
@@ -90,10 +100,7 @@ def empty_table(plan: Plan) -> ResultsTable:
             model=row.spec.name,
             backbone=plan.backbone_of(row),
             is_unchanged=row.is_unchanged,
-            runs=[
-                RunEntry(dataset=r.config.cohort.card.name, seed=r.config.seed, folder=r.folder)
-                for r in row.runs
-            ],
+            runs=[_entry(r) for r in row.runs],
         )
         for row in plan.rows
     ]
@@ -112,3 +119,24 @@ def empty_table(plan: Plan) -> ResultsTable:
         columns=columns,
         rows=rows,
     )
+
+
+def _entry(run: Run) -> RunEntry:
+    cohort, seed = run.config.cohort, run.config.seed
+    return RunEntry(dataset=cohort.card.name, seed=seed, fold=cohort.fold, folder=run.folder)
+
+
+def _summary(table: ResultsTable, row: ResultsRow) -> str:
+    def scores(dataset: str) -> str:
+        if not row.results(dataset):
+            return row.absence(dataset)
+        return " ".join(f"{m} {row.score(dataset, 'annotated', m):5.2f}" for m in table.metrics)
+
+    width = max(len(each.label) for each in table.rows)
+    ran = dict.fromkeys(run.dataset for run in row.runs)
+    cells = [row.label.ljust(width), *(f"{dataset}: {scores(dataset)}" for dataset in ran)]
+    if table.notice:
+        cells.append("(demo)")
+    if table.subset == "validation":
+        cells.append("(validation)")
+    return "  ".join(cells)

@@ -6,7 +6,7 @@ import warnings
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # torch-geometric still calls torch.jit.script.
     import timm  # noqa: F401
-    import torch._dynamo  # noqa: F401 (every optimiser imports it)
+    import torch._dynamo
     import torch.utils.tensorboard  # noqa: F401
     import torch_geometric.nn  # noqa: F401
 

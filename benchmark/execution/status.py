@@ -22,23 +22,30 @@ class Status(NamedTuple):
     model: str
     label: str
     seed: int
+    fold: int | None
     detail: str
     run: Path
 
+    @property
+    def repeat(self) -> str:
+        return f"seed {self.seed}" + (f", fold {self.fold}" if self.fold else "")
 
-def statuses(outcomes: list[ResultsTable]) -> list[Status]:
-    runs = {run.folder: (row, run) for outcome in outcomes for row, run in outcome.runs}
+
+def statuses(tables: list[ResultsTable]) -> list[Status]:
+    runs = {run.folder: (row, run) for table in tables for row, run in table.runs}
     queued = (any(map(job_of, runs)) and queued_jobs()) or set()
     found = []
     for row, run in runs.values():
-        state, detail = _state(run, queued)
-        found.append(Status(state, run.dataset, row.model, row.label, run.seed, detail, run.folder))
+        state, detail = state_of(run, queued)
+        found.append(
+            Status(state, run.dataset, row.model, row.label, run.seed, run.fold, detail, run.folder)
+        )
     return found
 
 
-def _state(run: RunEntry, queued: set[str]) -> tuple[State, str]:
+def state_of(run: RunEntry, queued: set[str]) -> tuple[State, str]:
     if run.result:
-        return "done", str(run.folder)
+        return "done", "; ".join(filter(None, [latest(read_log(run.folder)), str(run.folder)]))
     try:
         with lock(run.folder, wait=False):
             pass
@@ -53,7 +60,9 @@ def _progress(folder: Path) -> str:
     try:
         with safe_open(folder / CHECKPOINT_FILE, "np") as file:
             history = json.loads(file.metadata()["history"])
-            saved = f"saved at step {(history.get('unvalidated') or history['curve'][-1])['step']:,}"
+            saved = (
+                f"saved at step {(history.get('unvalidated') or history['curve'][-1])['step']:,}"
+            )
     except FileNotFoundError:
         saved = ""
     except (SafetensorError, LookupError, TypeError, ValueError):

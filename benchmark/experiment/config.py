@@ -40,6 +40,7 @@ class RunConfig:
 
     def __str__(self) -> str:
         name = f"{self.model.spec.name} on {self.cohort.card.name}, seed {self.seed}"
+        name += f", fold {self.cohort.fold}" if self.cohort.fold else ""
         changes = as_typed(self.settings.changed(self.scale))
         return f"{name} ({changes})" if changes else name
 

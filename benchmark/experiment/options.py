@@ -1,4 +1,4 @@
-"""What the user asks for, beyond the suite and the data."""
+"""What the user asks for, beyond the suite."""
 
 import os
 from collections.abc import Mapping
@@ -10,47 +10,54 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from benchmark.errors import UserError, explain
 from benchmark.scoring.results import HeldOut
 from benchmark.settings import ScaleName
+from benchmark.text import as_typed
 
 MAX_SEED = 2**31 - 1
 
 
-def listed(value: Any) -> list[Any]:
-    """One name, path or number stands for a list of one, and None for an empty one."""
-    return (
-        [value]
-        if isinstance(value, str | int | os.PathLike)
-        else []
-        if value is None
-        else list(value)
-    )
+def _listed(value: Any) -> list[Any]:
+    """One name, path or number stands for a list of one."""
+    return [value] if isinstance(value, str | int | os.PathLike) else list(value)
 
 
-Names = Annotated[list[str], BeforeValidator(listed)]
+Texts = Annotated[list[str], BeforeValidator(lambda value: list(map(str, _listed(value))))]
 
 
 class RunOptions(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     scale: ScaleName
-    models: Names = []
-    rows: Names = []
-    seeds: Annotated[list[Annotated[int, Field(ge=0, le=MAX_SEED)]], BeforeValidator(listed)] = []
+    data: Texts = []
+    split: Texts = []
+    models: Texts = []
+    rows: Texts = []
+    seeds: Annotated[list[Annotated[int, Field(ge=0, le=MAX_SEED)]], BeforeValidator(_listed)] = []
     settings: dict[str, Any] = {}
     weights: dict[str, Path] = {}
-    plugins: Annotated[list[Path], BeforeValidator(listed)] = []
+    plugins: Annotated[list[Path], BeforeValidator(_listed)] = []
     folds: int | None = Field(None, ge=2)
-    subset: HeldOut = "test"
-    authors_labels: Names = []
+    validate_only: bool = False
+    authors_labels: Texts = []
+
+    @property
+    def subset(self) -> HeldOut:
+        return "validation" if self.validate_only else "test"
 
     @field_validator("weights")
     @classmethod
     def _in_full(cls, files: Mapping[str, Path]) -> dict[str, Path]:
         return {name.lower(): file.expanduser() for name, file in files.items()}
 
+    def as_typed(self) -> str:
+        """The changes that tell one experiment from another, in words."""
+        changes = {**self.settings, **{name: file.name for name, file in self.weights.items()}}
+        return as_typed(changes | ({"folds": self.folds} if self.folds else {}))
+
     @classmethod
     def of(cls, **arguments: Any) -> Self:
         """From a user's arguments, of which None means the default."""
+        given = {name: each for name, each in arguments.items() if each is not None}
         try:
-            return cls(**{name: each for name, each in arguments.items() if each is not None})
+            return cls(**{"scale": "paper" if given.get("data") else "demo"} | given)
         except ValidationError as error:
             raise UserError(f"{explain(error)}.") from None

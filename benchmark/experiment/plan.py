@@ -1,6 +1,6 @@
 """From a suite and the user's options to the runs that fill its tables."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
 from baselines.plugins import load_plugins
@@ -14,7 +14,8 @@ from benchmark.experiment.config import Run, RunConfig
 from benchmark.experiment.identity import Prober
 from benchmark.experiment.options import RunOptions
 from benchmark.experiment.suite import Row, Suite, find_suite
-from benchmark.reporting.results_table import check_declared
+from benchmark.reporting.results_table import Cell, cells_of, check_declared
+from benchmark.scoring.folds import NO_VALIDATION
 from benchmark.scoring.results import demo_notice
 from benchmark.text import as_typed, some
 from benchmark.training.model_config import ModelConfig
@@ -54,6 +55,10 @@ class PlannedRow:
             for config in (run.config for run in self.runs)
         )
 
+    @property
+    def cells(self) -> set[Cell]:
+        return cells_of((run.config.cohort.card.name, run.folder) for run in self.runs)
+
     def settings_for(self, card: Card | None) -> Settings:
         """A card's imported features serve a context method, unless an encoder was chosen."""
         if card and card.features and self.spec.context and not self.chooses_encoder:
@@ -91,9 +96,9 @@ class Plan:
                 config = RunConfig(cohort, model, row.settings.recipe, seed, self.options.scale)
                 row.runs.append(Run(config, self.workspace))
 
-    def widened(self) -> "Plan":
-        """With the suite's other rows too, where they are finished, so that a table can be
-        filled in by several commands."""
+    def widened(self, begun: Set[Cell]) -> "Plan":
+        """With the suite's other rows too, where they are finished or `begun`, so that a table
+        can be filled in by several commands."""
         if not (self.options.models or self.options.rows):
             return self
         options = self.options.model_copy(update={"models": [], "rows": []})
@@ -104,11 +109,16 @@ class Plan:
             row
             for row in whole.rows
             if row.template not in asked
-            and all(self.workspace.runs(c.card.name, row.spec.name).exists() for c in self.cohorts)
+            and any(self.workspace.runs(c.card.name, row.spec.name).exists() for c in self.cohorts)
         ]
         whole.add(self.cohorts)
-        finished = [r for r in whole.rows if all(run.is_finished(options.subset) for run in r.runs)]
-        whole.rows = sorted(finished + self.rows, key=lambda row: order.index(row.template))
+        kept = [
+            row
+            for row in whole.rows
+            if all(run.is_finished(options.subset) for run in row.runs)
+            or not begun.isdisjoint(row.cells)
+        ]
+        whole.rows = sorted(kept + self.rows, key=lambda row: order.index(row.template))
         return whole
 
     def backbone_of(self, row: PlannedRow) -> int | None:
@@ -201,13 +211,11 @@ def plans_for(suite: str, options: RunOptions, workspace: Workspace) -> list[Pla
 def make_plans(
     suite: str,
     options: RunOptions,
-    data: Sequence[str],
-    splits: Sequence[str],
     workspace: Workspace,
     dry_run: bool = False,
 ) -> list[Plan]:
     """Cheap checks come first: names, then cards, then weights, and only then the slides."""
-    plans, cards = plans_for(suite, options, workspace), find_cards(data)
+    plans, cards = plans_for(suite, options, workspace), find_cards(options.data)
     if notice := demo_notice(not cards, options.scale):
         say(notice, "bold yellow")
     if not cards:
@@ -219,7 +227,11 @@ def make_plans(
             plan.note_weights(card)
     if not dry_run:
         plans[0].sources.require_all()
-    cohorts = load_valid_cohorts(cards, splits, workspace, not dry_run)
+    if options.folds and options.validate_only:
+        raise UserError(NO_VALIDATION)
+    cohorts = load_valid_cohorts(cards, options.split, workspace, not dry_run, options.folds)
+    if options.validate_only and any(cohort.folds for cohort in cohorts):
+        raise UserError(NO_VALIDATION)
     for plan in plans:
         plan.add([each for each in cohorts if plan in _plans_with(each.card, plans)])
     return plans

@@ -43,7 +43,7 @@ def write_report(
 ) -> list[Path]:
     """The page, the Markdown, the LaTeX and each table's CSV. Unless `afresh`, a report of the
     very same runs is left as it is."""
-    folder = workspace.report(name + next(each.suffix for each in outcomes if each.runs))
+    folder = workspace.report(name)
     pages = [folder / f"{folder.name}.{suffix}" for suffix in ("html", "md", "tex")]
     sheets = [folder / f"{slug(outcome.name)}.csv" for outcome in outcomes]
     stamp = key(

@@ -1,15 +1,16 @@
 """All that a table is made from: its rows and cohorts, and what became of each run."""
 
-import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PrivateAttr
 
 from benchmark.errors import UserError
 from benchmark.reporting.caveats import resampled
 from benchmark.scoring.compact import compact
+from benchmark.scoring.folds import pool_folds
 from benchmark.scoring.metrics import mean_scores
 from benchmark.scoring.names import METRICS, Metric, Scope
 from benchmark.scoring.results import (
@@ -23,9 +24,9 @@ from benchmark.scoring.results import (
     read_result,
 )
 from benchmark.settings import ScaleName
-from benchmark.workspace import Workspace
 
-TABLE_FILE = "runs.json"
+Cell = frozenset[Path]
+"""The folders of the runs that one score of a table is made from."""
 KINDS = ("", "-demo-scale", "-demo")
 """Demo and validation tables are named apart, so that they never replace a real one."""
 
@@ -40,8 +41,18 @@ class RunEntry(BaseModel):
     dataset: str
     seed: int
     folder: Path
+    fold: int | None = None
     failure: str | None = Field(None, exclude=True)
     result: Result | None = Field(None, exclude=True)
+
+    def gather(self, subset: HeldOut) -> None:
+        """Read its result or, if it has none, any failure."""
+        try:
+            self.result = compact(read_result(self.folder, subset))
+        except FileNotFoundError:
+            self.failure = read_failure(self.folder)
+        except DamagedError as error:
+            self.failure = read_failure(self.folder) or f"{error} `run` scores it again."
 
 
 class ResultsRow(BaseModel):
@@ -53,20 +64,35 @@ class ResultsRow(BaseModel):
     is_unchanged: bool = False
     """Whether it ran with the settings that its suite gives it."""
     runs: list[RunEntry] = []
+    _pooled: dict[tuple[str, int], Result] = PrivateAttr(default_factory=dict)
+
+    @property
+    def cells(self) -> set[Cell]:
+        return cells_of((run.dataset, run.folder) for run in self.runs)
 
     def gather(self, subset: HeldOut) -> None:
+        self._pooled.clear()
         for run in self.runs:
-            try:
-                run.result = compact(read_result(run.folder, subset))
-            except FileNotFoundError:
-                run.failure = read_failure(run.folder)
-            except DamagedError as error:
-                run.failure = read_failure(run.folder) or f"{error} `run` scores it again."
+            run.gather(subset)
 
     def results(self, dataset: str) -> list[Result]:
         """One for each seed, or none if any is missing: the others would be a biased mean."""
-        results = [run.result for run in self.runs if run.dataset == dataset]
-        return [each for each in results if each] if all(results) else []
+        if not all(run.result for run in self.runs if run.dataset == dataset):
+            return []
+        return [result for _, result in self.finished(dataset)]
+
+    def finished(self, dataset: str | None = None) -> Iterator[tuple[list[Path], Result]]:
+        """The result of each cohort and seed that has one, with its folds pooled, and its runs."""
+        groups: dict[tuple[str, int], list[RunEntry]] = defaultdict(list)
+        for run in self.runs:
+            if dataset in (None, run.dataset):
+                groups[run.dataset, run.seed].append(run)
+        for place, runs in groups.items():
+            if len(results := [run.result for run in runs if run.result]) < len(runs):
+                continue
+            if runs[0].fold and place not in self._pooled:
+                self._pooled[place] = compact(pool_folds(results))
+            yield [run.folder for run in runs], self._pooled.get(place, results[0])
 
     def seed_scores(self, dataset: str, scope: Scope, metric: Metric = "mF1") -> list[float]:
         return [mean_scores(result.pooled(scope))[metric] for result in self.results(dataset)]
@@ -81,7 +107,7 @@ class ResultsRow(BaseModel):
 
 
 class ResultsTable(Stored):
-    """Stored as pointers to the runs' folders, and so small and never out of date."""
+    """Stored inside an `Experiment`; in release 0.1.0, alone."""
 
     suite: str
     study: Path | None = None
@@ -135,49 +161,13 @@ class ResultsTable(Stored):
     def has_authors_labels(self, column: Column) -> bool:
         return not {column.name, column.stands_for}.isdisjoint(self.authors_labels)
 
-    def store(self, workspace: Workspace) -> None:
-        if self.runs:
-            stored, folder = self.model_copy(deep=True), workspace.report(self.name)
-            for _, run in stored.runs:  # Relative, so that a work directory can be moved.
-                run.folder = Path(os.path.relpath(run.folder, workspace.root))
-            stored.save(folder / TABLE_FILE)
 
-
-def load_table(name: str, workspace: Workspace) -> ResultsTable:
-    try:
-        outcome = ResultsTable.load(workspace.report(name) / TABLE_FILE)
-    except DamagedError as error:
-        raise UserError(f"{error} Repeat the `run` command, which keeps finished runs.") from None
-    for _, run in outcome.runs:
-        run.folder = workspace.root / run.folder
-    for row in outcome.rows:
-        row.gather(outcome.subset)
-    return outcome
-
-
-def latest_tables(
-    tables: Sequence[str],
-    workspace: Workspace,
-    scale: str | None = None,
-    subset: HeldOut | None = None,
-) -> list[ResultsTable]:
-    """The stored tables of the kind that was run last, of those that `scale` and `subset` allow."""
-    kinds = {None: KINDS, "paper": KINDS[:1], "demo": KINDS[1:]}[scale]
-    ends = {None: ("", "-validation"), "test": ("",), "validation": ("-validation",)}[subset]
-    written = {
-        (table, kind + end): file.stat().st_mtime_ns
-        for table in tables
-        for kind in kinds
-        for end in ends
-        if (file := workspace.report(table + kind + end) / TABLE_FILE).exists()
-    }
-    if not written:
-        raise UserError(
-            f"{workspace.root} holds no such runs of {', '.join(tables)}. "
-            "Use `run` first, or give --workdir."
-        )
-    _, suffix = max(written, key=written.__getitem__)
-    return [load_table(table + suffix, workspace) for table in tables if (table, suffix) in written]
+def cells_of(runs: Iterable[tuple[str, Path]]) -> set[Cell]:
+    """A row's cells, from the dataset and the folder of each of its runs."""
+    folders: dict[str, set[Path]] = defaultdict(set)
+    for dataset, folder in runs:
+        folders[dataset].add(folder)
+    return set(map(frozenset, folders.values()))
 
 
 def table_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) -> ResultsTable:

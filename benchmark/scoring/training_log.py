@@ -25,7 +25,9 @@ def read_log(run_folder: Path) -> list[LogLine]:
     for cells in csv.reader(whole[1:]):
         try:
             step, loss, rate, score = cells
-            lines.append(LogLine(int(step), float(loss), float(rate), float(score) if score else None))
+            lines.append(
+                LogLine(int(step), float(loss), float(rate), float(score) if score else None)
+            )
         except ValueError:
             continue
     return lines
@@ -37,4 +39,6 @@ def latest(lines: list[LogLine]) -> str:
         return ""
     scores = (line.validation_mF1 for line in reversed(lines) if line.validation_mF1 is not None)
     words = f"step {lines[-1].step:,}, loss {lines[-1].loss:.3f}"
-    return words if (score := next(scores, None)) is None else f"{words}, validation mF1 {score:.1f}"
+    return (
+        words if (score := next(scores, None)) is None else f"{words}, validation mF1 {score:.1f}"
+    )

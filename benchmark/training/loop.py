@@ -12,6 +12,7 @@ from baselines.segmenter import Segmenter
 from benchmark.console import ProgressCallback
 from benchmark.errors import UserError
 from benchmark.scoring.results import CHECKPOINT_FILE, ValidationPoint
+from benchmark.scoring.training_log import LogLine
 from benchmark.training.batches import TrainingBatches, load
 from benchmark.training.checkpoints import (
     History,
@@ -22,7 +23,6 @@ from benchmark.training.checkpoints import (
     snapshot,
 )
 from benchmark.training.device import Device
-from benchmark.scoring.training_log import LogLine
 from benchmark.training.monitor import Monitor
 from benchmark.training.seeds import STEP, stream
 from benchmark.training.step import Step
@@ -68,7 +68,9 @@ def train(
                 history.curve.append(ValidationPoint(step=stop, loss=losses.mean, mf1=validate()))
                 history.unvalidated = None
                 history.seconds += time.monotonic() - started
-                monitor.log(LogLine(stop, losses.last, recipe.rate(stop - 1), history.curve[-1].mf1))
+                monitor.log(
+                    LogLine(stop, losses.last, recipe.rate(stop - 1), history.curve[-1].mf1)
+                )
                 monitor.advance(stop)
                 if history.best.step == stop:
                     best = snapshot(model)

@@ -1,0 +1,83 @@
+"""Reading what a work directory holds. It takes neither slides nor torch."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from benchmark.console import say
+from benchmark.errors import UserError
+from benchmark.reporting.experiments import experiments, named_experiment
+from benchmark.reporting.records import Level, Record, records
+from benchmark.scoring.compact import compact
+from benchmark.scoring.folds import is_fold, pool_folds
+from benchmark.scoring.results import DamagedError, HeldOut, Result, read_result
+from benchmark.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+COLUMNS = ["dataset", "model", "seed", "scope", "mF1", "mIoU", "mP", "mR", "run"]
+
+
+def load_results(
+    workdir: str | Path = "work_dirs", by: Level = "run", name: str | None = None
+) -> "DataFrame":
+    """Every finished result, once, as a tidy data frame. Folds are pooled; scores are in percent.
+
+    Args:
+        workdir: A work directory.
+        by: "run" gives a row for each result and scope. "class" divides each of those by class,
+            and "slide" by slide and class.
+        name: Only the results of this experiment.
+
+    Example:
+        >>> table = benchmark.load_results("work_dirs", name="table1")
+        >>> table[table.scope == "tissue"].groupby("model").mF1.agg(["mean", "std"])
+    """
+    if by not in get_args(Level):
+        raise UserError(f"by={by!r}: choose from {', '.join(get_args(Level))}.")
+    workspace = Workspace.existing(workdir)
+    names: dict[tuple[Path, HeldOut], list[str]] = defaultdict(list)
+    for experiment in [named_experiment(name, workspace)] if name else experiments(workspace):
+        for folder in {folder for cell in experiment.cells for folder in cell}:
+            names[folder, experiment.first.subset].append(experiment.name)
+    everything = [(f, subset) for f in workspace.run_folders() for subset in get_args(HeldOut)]
+    return data_frame(
+        {"experiment": ", ".join(sorted(names[folders[0], result.subset]))} | record
+        for folders, result in _pooled(sorted(names) if name else everything)
+        for record in records(result, folders, by)
+    )
+
+
+def data_frame(rows: Iterable[Record]) -> "DataFrame":
+    """Without the records' nested values, which have tables of their own."""
+    import pandas as pd
+
+    flat = [{k: v for k, v in row.items() if not isinstance(v, dict | list)} for row in rows]
+    return pd.DataFrame(flat, columns=None if flat else COLUMNS)
+
+
+def _pooled(places: Iterable[tuple[Path, HeldOut]]) -> Iterator[tuple[list[Path], Result]]:
+    folds: dict[object, list[tuple[Path, Result]]] = defaultdict(list)
+    for folder, subset in places:
+        try:
+            result = compact(read_result(folder, subset))
+        except FileNotFoundError:
+            continue
+        except DamagedError as error:
+            say(f"Left out: {error}", "yellow")
+            continue
+        if is_fold(result):
+            run, whole = result.run, result.cohort.pooled()
+            folds[run.method, run.seed, whole.digest, whole.content].append((folder, result))
+        else:
+            yield [folder], result
+    for found in folds.values():
+        folders, results = zip(
+            *sorted(found, key=lambda each: each[1].cohort.fold or 0), strict=True
+        )
+        if len(results) == results[0].cohort.folds:
+            yield list(folders), pool_folds(results)
+        else:
+            say(f"Left out: {folders[0]}, whose other folds are not all finished.", "yellow")

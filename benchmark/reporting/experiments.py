@@ -1,0 +1,179 @@
+"""The experiments of a work directory. Each has a folder of its own, and none replaces another."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from itertools import chain, count
+from pathlib import Path
+
+from pydantic import Field
+
+from benchmark.errors import UserError
+from benchmark.reporting.results_table import Cell, ResultsTable
+from benchmark.scoring.results import FAILURE_FILE, DamagedError, HeldOut, Stored
+from benchmark.storage import lock
+from benchmark.text import some
+from benchmark.workspace import Workspace
+
+EXPERIMENT_FILE = "experiment.json"
+TABLE_FILE = "runs.json"
+"""Release 0.1.0 stored one table, and no experiment."""
+NAME = r"[A-Za-z0-9][A-Za-z0-9+_-]{0,79}"
+
+
+class Experiment(Stored):
+    """The tables that one command asked for. They point to the runs' folders, and so are small
+    and never out of date."""
+
+    suite: str
+    title: str
+    tables: list[ResultsTable] = Field(min_length=1)
+    options: str = ""
+    """What the user changed, as typed."""
+    started: float = Field(default_factory=time.time)
+    is_named: bool = False
+    name: str = Field("", exclude=True)
+    """That of its folder."""
+
+    @property
+    def first(self) -> ResultsTable:
+        """All its tables with runs share their scale and subset with this one."""
+        return next((table for table in self.tables if table.runs), self.tables[0])
+
+    @property
+    def default_name(self) -> str:
+        return self.suite + self.first.suffix
+
+    @property
+    def cells(self) -> set[Cell]:
+        return {cell for table in self.tables for row in table.rows for cell in row.cells}
+
+    @property
+    def begun_cells(self) -> set[Cell]:
+        """Those that hold work: a run that is queued, under way or finished."""
+        return {
+            cell
+            for cell in self.cells
+            if any(folder.exists() and not (folder / FAILURE_FILE).exists() for folder in cell)
+        }
+
+    def gathered(self) -> "Experiment":
+        for table in self.tables:
+            for row in table.rows:
+                row.gather(table.subset)
+        return self
+
+    def store(self, workspace: Workspace, name: str | None = None) -> None:
+        """Under `name`, or under its suite's with a number if need be. It takes the place of an
+        earlier experiment only if it holds all of that one's work."""
+        with lock(workspace.reports):
+            self.name, self.is_named = self._free_name(workspace, name), bool(name)
+            tables = [ResultsTable(**table.model_dump()) for table in self.tables]
+            for _, run in chain.from_iterable(table.runs for table in tables):
+                # Relative, so that a work directory can be moved.
+                run.folder = Path(os.path.relpath(run.folder, workspace.root))
+            folder = workspace.report(self.name)
+            self.model_copy(update={"tables": tables}).save(folder / EXPERIMENT_FILE)
+            (folder / TABLE_FILE).unlink(missing_ok=True)
+
+    def _free_name(self, workspace: Workspace, name: str | None) -> str:
+        cells = self.cells
+        continued = [
+            each
+            for each in experiments(workspace)
+            if each.default_name == self.default_name and each.begun_cells <= cells
+        ]
+        if name:
+            if name in {each.name for each in continued} or _is_free(workspace.report(name)):
+                return name
+            raise UserError(
+                f"--name {name}: {workspace.report(name)} holds another experiment, which is left "
+                "as it is. Choose another name, or delete that folder; its runs are kept."
+            )
+        if unnamed := [each for each in continued if not each.is_named]:
+            return max(unnamed, key=lambda each: (len(each.begun_cells), each.started)).name
+        names = chain([self.default_name], (f"{self.default_name}-{n}" for n in count(2)))
+        return next(folder for folder in map(workspace.report, names) if _is_free(folder)).name
+
+
+def check_name(name: str | None) -> None:
+    if name is not None and not re.fullmatch(NAME, name):
+        raise UserError(f"--name {name!r}: use up to 80 letters, digits, '+', '_' and '-'.")
+
+
+def load_experiment(name: str, workspace: Workspace) -> Experiment:
+    """Its results are read only by `gathered`."""
+    folder = workspace.report(name)
+    if not (folder / EXPERIMENT_FILE).exists() and (file := folder / TABLE_FILE).exists():
+        table, started = ResultsTable.load(file), file.stat().st_mtime
+        found = Experiment(suite=table.suite, title=table.title, tables=[table], started=started)
+    else:
+        found = Experiment.load(folder / EXPERIMENT_FILE)
+    found.name = folder.name
+    for _, run in chain.from_iterable(table.runs for table in found.tables):
+        run.folder = workspace.root / run.folder
+    return found
+
+
+def experiments(workspace: Workspace, strict: bool = False) -> list[Experiment]:
+    """The latest first. A damaged one is an error only if `strict`."""
+    found = []
+    for folder in sorted(workspace.reports.glob("*/")):
+        try:
+            found.append(load_experiment(folder.name, workspace))
+        except FileNotFoundError:
+            continue
+        except DamagedError as error:
+            if strict:
+                raise UserError(
+                    f"{error} Delete it and repeat its `run` command, which keeps finished runs."
+                ) from None
+    return sorted(found, key=lambda each: -each.started)
+
+
+def named_experiment(name: str, workspace: Workspace) -> Experiment:
+    try:
+        return load_experiment(name, workspace)
+    except FileNotFoundError:
+        names = some(each.name for each in experiments(workspace)) or "none"
+        raise UserError(f"{workspace.root} has no experiment {name!r}. It has: {names}.") from None
+
+
+def latest_experiment(
+    suite: str,
+    title: str,
+    parts: Sequence[str],
+    workspace: Workspace,
+    scale: str | None = None,
+    subset: HeldOut | None = None,
+) -> Experiment:
+    """The latest table of each of the suites `parts` that `scale` and `subset` allow. All are of
+    one kind, so that no demo is set beside a real table. If no one command asked for just these,
+    the experiment is new, and has no name until it is stored."""
+    found = experiments(workspace, strict=True)
+    stored = [
+        (experiment, table)
+        for experiment in found
+        for table in experiment.tables
+        if table.suite in parts and table.runs and subset in (None, table.subset)
+        if scale in (None, "demo" if table.notice else "paper")
+    ]
+    if not stored:
+        raise UserError(
+            f"{workspace.root} holds no such runs of {', '.join(parts)}. "
+            "Use `run` first, or give --workdir."
+        )
+    last, kind = stored[0][0], stored[0][1].suffix
+    alike = [pair for pair in stored if pair[1].suffix == kind]
+    alike.sort(key=lambda pair: pair[0].options != last.options)
+    chosen = {table.suite: (experiment.started, table) for experiment, table in reversed(alike)}
+    tables = [chosen[part][1] for part in parts if part in chosen]
+    started = min(started for started, _ in chosen.values()) - 1  # Never later than its sources.
+    new = Experiment(suite=suite, title=title, tables=tables, options=last.options, started=started)
+    same = (e for e in found if (e.default_name, e.cells) == (new.default_name, new.cells))
+    return next(same, new)
+
+
+def _is_free(folder: Path) -> bool:
+    return not any(folder.glob("[!.]*"))
