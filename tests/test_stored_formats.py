@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from support.files import load, tumour_slide, write
+from support.invented import load_table
 
 from benchmark.datasets.card import find_card
 from benchmark.datasets.splits import read_split
@@ -19,7 +20,6 @@ from benchmark.prediction import predict
 from benchmark.prediction.evaluation import evaluate, held_out_cohort
 from benchmark.prediction.folder import Marker
 from benchmark.reporting.methods import methods, notes
-from benchmark.reporting.results_table import load_table
 from benchmark.scoring.examples import load_examples
 from benchmark.scoring.results import DamagedError, Result, RunRecord
 from benchmark.training.checkpoints import restore_checkpoint
@@ -74,7 +74,7 @@ def test_format_1(stored, tmp_path):
     earlier = Marker.load(stored / "prediction-marker.json").summary
     assert summary["all_area_mm2"] == pytest.approx(earlier["all_area_mm2"], rel=0.01)
 
-    model = TrainedRun(run.folder, Device("cpu", 1), plugins).blueprint.build()
+    model = TrainedRun(run.folder, Device("cpu", 1), plugins).config.build()
     optimiser = torch.optim.Adam(model.parameters())
     _, history = restore_checkpoint(stored / "checkpoint.safetensors", model, optimiser)
     assert history.curve == run.result.run.curve[:1] and len(optimiser.state) == 6

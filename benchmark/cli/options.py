@@ -141,11 +141,6 @@ def print_json(document: object) -> None:
     print(json.dumps(_finite(document), indent=2, default=str))
 
 
-def print_columns(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
-
-
 @contextmanager
 def keeping_stdout_clean() -> Iterator[None]:
     """Plugins and libraries may print. That goes to standard error."""

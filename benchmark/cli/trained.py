@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from benchmark.cli import options as flags
 from benchmark.errors import UserError
+from benchmark.text import columns
 
 
 def predict(
@@ -51,7 +52,7 @@ def predict(
             for name in done.slides[0]
             if name.endswith("_count") or name in ("slide", "tissue_mm2")
         ]
-        flags.print_columns([names, *([str(row[name]) for name in names] for row in done.slides)])
+        print(columns([names, *([str(row[name]) for name in names] for row in done.slides)]))
         say(f"Wrote {done.table}, and each slide's files beside it.")
     if done.failures:
         raise Exit(1)

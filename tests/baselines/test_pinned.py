@@ -15,8 +15,9 @@ import pytest
 import torch
 
 from baselines import Scale
+from baselines.context.gncaf import GNCAFOptions
 from baselines.registry import find_model
-from baselines.segmenter import ContextOptions, Segmenter
+from baselines.segmenter import Segmenter
 from gncaf import GraphOptions
 from gncaf.encoders import ENCODERS
 from gncaf.graph import diamond
@@ -49,8 +50,8 @@ NOISE = np.random.RandomState(0).standard_normal(100_003).astype(np.float32)
 
 def build(name, size, thinning, aggregation="softmax", fusion="attention"):
     encoder = ENCODERS["resnet18"].build(64) if name == "token-decoder" else None
-    context = ContextOptions(FEATURES, GraphOptions(aggregation), fusion)
-    return Segmenter(find_model(name), CLASSES, Scale(size, thinning), context, encoder=encoder)
+    context, scale = GNCAFOptions(aggregation=aggregation, fusion=fusion), Scale(size, thinning)
+    return Segmenter(find_model(name), CLASSES, scale, context, FEATURES, encoder=encoder)
 
 
 def noise(name, *shape):

@@ -4,12 +4,15 @@ import csv
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from support.files import asap, feature, geojson, make_cohort, square, write
 
-from benchmark.experiment.plan import RunOptions, make_plans, plans_for
+from benchmark.experiment.options import RunOptions
+from benchmark.experiment.plan import make_plans, plans_for
 from benchmark.workspace import Workspace
 
 EXAMPLE = Path(__file__).parents[2] / "examples/my_model.py"
@@ -47,7 +50,7 @@ def test_smoke_suite_end_to_end(cli, workspace):
 
     result = json.loads((Path(scores[-1]["run"]) / "result-test.json").read_text("utf-8"))
     record = result["run"]
-    assert (result["format"], record["encoder"], record["settings"]["steps"]) == (1, "resnet18", 20)
+    assert (result["format"], record["encoder"], record["settings"]["steps"]) == (2, "resnet18", 20)
     assert (
         len(record["weights"]["resnet18"]["sha256"]) == 64
         and {"torch", "gncaf-bench"} <= record["versions"].keys()
@@ -180,7 +183,14 @@ def test_missing_or_wrong_weights_stop_the_run_before_any_training(cli, root, wo
     assert (
         "wrong.safetensors"
         in cli(
-            *command, "--models", "unet,h2former", "--weights", f"h2former={wrong}", status=1
+            *command,
+            "--device",
+            "cpu",
+            "--models",
+            "unet,h2former",
+            "--weights",
+            f"h2former={wrong}",
+            status=1,
         ).stderr
     )
     assert not (workspace.root / "runs").exists()
@@ -197,6 +207,12 @@ def test_missing_or_wrong_weights_stop_the_run_before_any_training(cli, root, wo
 )
 def test_a_mistake_gives_one_message(cli, tmp_path, arguments, message):
     assert message in cli(*arguments, status=1, cwd=tmp_path).stderr
+
+
+def test_debug_shows_the_traceback(tmp_path):
+    command = [sys.executable, "-m", "benchmark", "inspect", "nowhere.svs", "--debug"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 1 and "Traceback" in done.stderr and "nowhere.svs" in done.stderr
 
 
 def test_check_lists_problems_and_draws_every_slide(cli, root, workspace):
@@ -257,14 +273,14 @@ def test_list(cli):
     {"table1": [11], "full": [16], "controls": [5], "paper": [11, 9, 8, 9]}.items(),
 )
 def test_built_in_suites_have_their_rows_and_no_two_alike(suite, rows):
-    plans = plans_for(suite, RunOptions("paper"), Workspace.at(Path()))
-    assert [len({(row.model.name, row.settings) for row in plan.rows}) for plan in plans] == rows
+    plans = plans_for(suite, RunOptions(scale="paper"), Workspace.at(Path()))
+    assert [len({(row.spec.name, row.settings) for row in plan.rows}) for plan in plans] == rows
     assert plans[0].seeds == [0, 1, 2]
 
 
 def test_a_run_that_several_tables_need_is_one_run(root, workspace):
     first, second, third, fourth = make_plans(
-        "paper", RunOptions("demo"), [str(make_cohort(root))], [], workspace
+        "paper", RunOptions.of(scale="demo", data=make_cohort(root)), workspace
     )
     assert (
         first.rows[6].runs[0].folder

@@ -17,8 +17,9 @@ from benchmark.execution.launch import launch
 from benchmark.execution.local import Local
 from benchmark.execution.site import Site, read_site
 from benchmark.execution.status import statuses
-from benchmark.experiment.plan import RunOptions, make_plans
-from benchmark.reporting.results_table import latest_tables
+from benchmark.experiment.options import RunOptions
+from benchmark.experiment.plan import make_plans
+from benchmark.reporting.experiments import latest_experiment
 from benchmark.storage import ArrayFile, atomic_write, atomic_write_text
 from benchmark.training.device import Device
 from benchmark.workspace import Workspace
@@ -26,10 +27,8 @@ from benchmark.workspace import Workspace
 
 def test_killed_and_concurrent_commands_end_as_one_unbroken_command(tmp_path):
     def states():
-        return [
-            each.state
-            for each in statuses(latest_tables(["table1"], Workspace.at(tmp_path / "broken")))
-        ]
+        found = latest_experiment("table1", "", ["table1"], Workspace.at(tmp_path / "broken"))
+        return [each.state for each in statuses(found.gathered().tables)]
 
     together = [start(tmp_path, "shared", "--seeds", "0,1", "--jobs", "1") for _ in range(2)]
     assert [(each.communicate(), each.returncode)[1] for each in together] == [0, 0]
@@ -50,12 +49,11 @@ def test_killed_and_concurrent_commands_end_as_one_unbroken_command(tmp_path):
 
 
 def test_work_that_would_fill_the_disk_is_refused_first(root, workspace, monkeypatch):
-    plans = make_plans(
-        "table1", RunOptions("demo", ["unet"]), [str(make_cohort(root))], [], workspace
-    )
+    options = RunOptions.of(scale="demo", models="unet", data=make_cohort(root))
+    plans = make_plans("table1", options, workspace)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5_000_000))
     with pytest.raises(UserError, match="Make room"):  # The patches alone would fit.
-        launch(plans, Local([Device("cpu", 1)]), print)
+        launch(plans, Local([Device("cpu", 1)]))
     assert not (workspace.cache / "patches").exists() and not (workspace.root / "runs").exists()
 
 
@@ -72,8 +70,8 @@ def test_a_write_that_fills_the_disk_leaves_nothing_that_looks_whole(tmp_path):
 def test_a_killed_writers_draft_is_deleted_and_a_living_ones_is_not(tmp_path):
     script = """
 import pathlib, sys
-from benchmark.storage import publishing
-with publishing(pathlib.Path(sys.argv[1])) as draft:
+from benchmark.storage import atomic_write
+with atomic_write(pathlib.Path(sys.argv[1])) as draft:
     draft.write_text("whole")
     print(flush=True)
     input()

@@ -20,13 +20,14 @@ from benchmark.errors import UserError
 from benchmark.execution.launch import launch
 from benchmark.execution.local import Local
 from benchmark.experiment import identity
-from benchmark.experiment.plan import RunOptions, make_plans
+from benchmark.experiment.options import RunOptions
+from benchmark.experiment.plan import make_plans
 from benchmark.inference.trained import TrainedRun
-from benchmark.settings import SCALES
 from benchmark.training.checkpoints import History
 from benchmark.training.device import Device
 from benchmark.training.features import SlideEncoder
 from benchmark.training.model_config import ModelConfig
+from benchmark.training.settings import EncoderOptions, NetworkOptions
 from benchmark.training.sources import Sources
 
 CPU = Device("cpu", 1)
@@ -67,15 +68,18 @@ def cohort(tmp_path_factory):
 def plan(cohort, workspace):
     def plan(models, *plugins, seeds=(0,), weights=None, **settings):
         settings = {"steps": 1, "batch_size": 2, "validations": 1} | settings
-        choices = RunOptions("demo", models, (), seeds, settings, weights or {}, plugins)
-        return make_plans("smoke", choices, [str(cohort)], [], workspace)
+        options = RunOptions.of(
+            scale="demo", data=cohort, models=models, seeds=seeds, settings=settings,
+            weights=weights, plugins=plugins,
+        )  # fmt: skip
+        return make_plans("smoke", options, workspace)
 
     yield plan
     load_plugins()
 
 
 def finish(plans):
-    [table] = launch(plans, Local([CPU]), lambda *_: None)
+    [table] = launch(plans, Local([CPU]))
     return [run for _, run in table.runs]
 
 
@@ -133,7 +137,7 @@ def test_jobs_run_the_code_that_was_hashed_or_stop(plan, tmp_path):
 
 def test_whatever_a_plugin_imports_or_opens_is_part_of_its_key(plan, tmp_path):
     def key(folder="first"):
-        return plan(["net"], tmp_path / folder / "src/plugin.py")[0].runs[0].key
+        return plan(["net"], tmp_path / folder / "src/plugin.py")[0].runs[0].config.key
 
     write_plugin(tmp_path / "first")
     keys = [key()]
@@ -165,7 +169,7 @@ def build(classes):
     for value in (1.0, 2.0):
         save_file({"bias": torch.tensor([0, value])}, tmp_path / "start.safetensors")
         planned.append(plan(["loads"], plugin))
-    assert planned[0][0].runs[0].key != planned[1][0].runs[0].key
+    assert planned[0][0].runs[0].config.key != planned[1][0].runs[0].config.key
     assert "other weights" in finish(planned[0])[0].failure
 
 
@@ -216,8 +220,8 @@ def test_a_built_in_model_is_revised_by_what_it_computes(workspace, monkeypatch)
         monkeypatch.setattr(identity, "LIBRARY_DIGEST", release)
         for name, layer in replacements.items():
             monkeypatch.setattr(torch.nn, name, layer)
-        blueprint = ModelConfig(find_model("unet"), 2, SCALES["demo"], None, None)
-        return identity._probe_model(blueprint, workspace, CPU, print).revision
+        config = ModelConfig(find_model("unet"), 2, NetworkOptions.at("demo"))
+        return identity._probe_model(config, workspace, CPU, print).revision
 
     first = revision("a")
     assert revision("b", ReLU=lambda inplace: torch.nn.LeakyReLU(0)) == first
@@ -236,11 +240,11 @@ def test_an_edited_clone_retrains_only_if_the_outputs_change(cohort, tmp_path):
         tmp_path / "script.py",
         f"""
 from pathlib import Path
-from benchmark.experiment.plan import Choices, make_plans
+from benchmark.experiment.plan import RunOptions, make_plans
 from benchmark.workspace import Workspace
-data, workspace = [{str(cohort)!r}], Workspace.at(Path("w"))
-[plan] = make_plans("smoke", Choices("demo", ["unet"]), data, [], workspace)
-print(plan.runs[0].key)
+options = RunOptions.of(scale="demo", data={str(cohort)!r}, models="unet")
+[plan] = make_plans("smoke", options, Workspace.at(Path("w")))
+print(plan.runs[0].config.key)
 """,
     )
 
@@ -256,11 +260,11 @@ print(plan.runs[0].key)
 
 
 def test_a_users_weights_are_named_and_of_unknown_pretraining(plan, tmp_path):
-    published = Sources({}).encoder(SCALES["demo"]).weights.path
+    published = Sources({}).encoder(EncoderOptions.at("demo")).weights.path
     state = load_file(published)
     save_file(state | {"bn1.bias": state["bn1.bias"] + 1}, other := tmp_path / "other.safetensors")
     [copied] = plan(["unet+gncaf"], weights={"resnet18": Path(shutil.copy(published, tmp_path))})
-    assert copied.runs[0].blueprint.saw_tcga is False
+    assert copied.runs[0].config.model.saw_tcga is False
 
     plans = plan(["unet+gncaf"], weights={"resnet18": other}, fast=False)
     record = finish(plans)[0].result.run
@@ -276,8 +280,8 @@ def test_a_users_weights_are_named_and_of_unknown_pretraining(plan, tmp_path):
 
 def test_without_fast_features_are_float32_and_stored_apart(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
-    fast = Sources({}).encoder(SCALES["demo"])
-    plain = Sources({}).encoder(SCALES["demo"].changed({"fast": False}, "test"))
+    fast = Sources({}).encoder(EncoderOptions.at("demo"))
+    plain = Sources({}).encoder(EncoderOptions.at("demo"), fast=False)
     images = torch.randint(256, (1, 64, 64, 3), dtype=torch.uint8)
     torch.testing.assert_close(SlideEncoder(plain, CPU).features(images), plain.build()(images))
     assert plain.key != fast.key
@@ -287,14 +291,14 @@ def test_without_fast_features_are_float32_and_stored_apart(monkeypatch):
     ("name", "size"), [("uni2-h", 70), ("uni", 64), ("vit_tiny_patch16_224", 224)]
 )
 def test_at_demo_scale_an_encoder_gets_a_size_that_it_can_read(name, size):
-    source = Sources({}).encoder(SCALES["demo"].changed({"encoder": name}, "test"))
+    source = Sources({}).encoder(EncoderOptions.at("demo", {"encoder": name}))
     with torch.device("meta"):
         assert (
             source.build(pretrained=False)(torch.zeros(1, size, size, 3)).shape[1] == source.width
         )
     assert source.size == size
     with pytest.raises(UserError, match="cannot read 100 px"):
-        Sources({}).encoder(SCALES["demo"].changed({"encoder": name, "encoder_size": 100}, "test"))
+        Sources({}).encoder(EncoderOptions(encoder=name, encoder_size=100))
 
 
 def test_one_validation_cannot_show_that_a_run_is_still_improving():
@@ -305,7 +309,7 @@ def test_an_ambiguous_row_is_refused(tmp_path, workspace):
     rows = '{ label = "Two hops", model = "unet" }, { label = "Two more", model = "hooknet" }'
     suite = write(tmp_path / "mine.toml", f"rows = [{rows}]")
     with pytest.raises(UserError, match="'Two hops', 'Two more'"):
-        make_plans(str(suite), RunOptions("demo", rows=["two"]), [], [], workspace)
+        make_plans(str(suite), RunOptions.of(rows="two"), workspace)
 
 
 def test_no_value_on_the_command_line_is_dropped_unseen(cli, tmp_path):

@@ -20,7 +20,7 @@ from benchmark.prediction import evaluation
 from benchmark.reporting.claims import judge, verdict_tables
 from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.methods import methods, notes
-from benchmark.reporting.results_table import load_table, table_of
+from benchmark.reporting.results_table import table_of
 from benchmark.scoring.cohorts import describe_cohort, save_seen_patients
 from benchmark.scoring.predictor import Patch
 from benchmark.scoring.results import RunRecord, has_result, result_file
@@ -219,7 +219,7 @@ def test_an_unsound_result_is_no_result(workspace, spoil, message):
     atomic_write_text(file, spoil(file.read_text("utf-8")))
 
     assert not has_result(spoilt.folder, "test")
-    stored = load_table("table1", workspace)
+    stored = invented.load_table("table1", workspace)
     assert [bool(row.results("tcga-coad")) for row in stored.rows] == [False, True]
     first, second = statuses([stored])
     assert message in first.detail and str(file) in first.detail and second.state == "done"

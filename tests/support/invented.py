@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmark.datasets.splits import Placement, Split
+from benchmark.reporting.experiments import Experiment, load_experiment
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable, RunEntry
 from benchmark.scoring import format1
 from benchmark.scoring.results import (
@@ -98,10 +99,15 @@ def store(outcome, workspace):
     """As `run` would have left it."""
     for _, run in outcome.runs:
         run.folder = saved(run.result, workspace.root / "runs" / run.folder)
-    outcome.store(workspace)
+    Experiment(suite=outcome.suite, title=outcome.title, tables=[outcome]).store(workspace)
     return outcome
 
 
 def saved(result, folder):
     result.save(result_file(folder, "test"))
     return folder
+
+
+def load_table(name, workspace):
+    [table] = load_experiment(name, workspace).gathered().tables
+    return table
