@@ -50,6 +50,13 @@ class Promotion(Strict):
     holding: Names
 
 
+class RescaledLabels(Strict):
+    """The provider also gives outlines for `mpp`. Those that fit come in `right_folder`."""
+
+    mpp: Mpp
+    right_folder: str
+
+
 class ImportedFeatures(Strict):
     files: Names
     encoder: str
@@ -76,6 +83,7 @@ class Card(Strict):
     region: Names = ()
     promote: Promotion | None = None
     labels_within: Names = ()
+    rescaled_labels: RescaledLabels | None = None
     instance_masks: bool = False
     all_tissue: bool = False
     identify_by: Literal["bytes", "pixels"] = "bytes"

@@ -21,6 +21,7 @@ from benchmark.datasets.indexing.cache import IndexedSlide, index_slide
 from benchmark.datasets.naming import folded
 from benchmark.datasets.splits import SUBSETS, Member, Placement, Split, Subset, make_split
 from benchmark.datasets.validation.problems import Problem, notice
+from benchmark.datasets.validation.rescaled import rescaled_labels
 from benchmark.datasets.validation.resolutions import doubtful_resolutions
 from benchmark.errors import UserError, reading
 from benchmark.parallel import for_each
@@ -127,6 +128,7 @@ def index_cohort(
         cohort.problems.append(notice(None, message))
     cohort.slides.sort(key=lambda slide: folded(slide.entry.id))
     cohort.problems += [*_copies(cohort.slides), *doubtful_resolutions(cohort.slides)]
+    cohort.problems += rescaled_labels(card, cohort.slides)
     if len(widths := {slide.index.feature_width for slide in cohort.slides}) > 1:
         cohort.problems.append(
             Problem(None, f"The feature files in {card.root} differ in width: {widths}.")

@@ -72,6 +72,12 @@ def test_outlines_at_the_other_scale_are_refused(root, workspace, slides, folder
     assert "annotations_" in problems(load(root, workspace)).partition("\n")[0]
 
 
+def test_the_right_outlines_may_have_left_their_folder(root, workspace, slides):
+    for name, text in outlines(1).items():
+        write(root / "annotations" / name, text)
+    assert_read_rightly(load(root, workspace))
+
+
 def test_the_four_cards_read_labels_alike():
     own = {"name", "title", "include", "split", "splits", "sources", "file"}
     first, *others = map(built_in_card, (*ORGANS, "tls-starter"))
