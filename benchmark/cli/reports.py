@@ -88,6 +88,7 @@ def score(
         flags.ScaleChoice, Option(help="The scale to be ranked with.")
     ] = flags.ScaleChoice.paper,
     splits: flags.Splits = None,
+    folds: flags.Folds = None,
     validate_only: flags.ValidateOnly = False,
     workdir: flags.Workdir = flags.WORKDIR,
     cache: flags.Cache = None,
@@ -100,7 +101,7 @@ def score(
     from benchmark.workspace import Workspace
 
     workspace = Workspace.at(workdir, cache)
-    [cohort] = load_valid_cohorts(find_cards([data]), splits or [], workspace)
+    cohort, *_ = load_valid_cohorts(find_cards([data]), splits or [], workspace, folds=folds)
     model = ExternalModel(
         name or predictions.resolve().name, seed, "demo" if scale == "demo" else "paper", saw_tcga
     )
