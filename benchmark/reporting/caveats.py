@@ -13,7 +13,7 @@ def unknown_patients(cohort: CohortRecord) -> str | None:
     if not (unknown := sum(not slide.has_patient for slide in cohort.slides.values())):
         return None
     steps = "the split and the resampling are"
-    if len(cohort.subset("test")) == len(cohort.slides):
+    if not cohort.folds and len(cohort.subset("test")) == len(cohort.slides):
         steps = "the resampling is"
     if unknown == len(cohort.slides):
         return f"patients are unknown, so {steps} by slide"

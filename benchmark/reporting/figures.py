@@ -15,6 +15,7 @@ from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.reporting.tables import FEW_CLASSES
 from benchmark.scoring.metrics import Counts
 from benchmark.scoring.names import Scope
+from benchmark.scoring.results import RunRecord
 from benchmark.scoring.statistics import Interval
 
 WIDTH = 10.0
@@ -67,12 +68,12 @@ def charts(analysis: Analysis) -> Iterator[Chart]:
         yield chart(
             "learning",
             _learning,
-            "Training loss and validation mF1, as the mean over seeds. Dashed lines have context.",
+            "Training loss and validation mF1, as the mean over runs. Dashed lines have context.",
         )
         yield chart(
             "cost",
             _cost,
-            "mF1 on annotated patches against size and training time. "
+            "mF1 on annotated patches against size and the training time of one run. "
             "A frozen encoder's parameters and hours are not counted.",
         )
 
@@ -251,51 +252,45 @@ def _styles(rows: Sequence[ResultsRow], table: ResultsTable) -> list[dict[str, A
 
 
 def _two_by_cohort(
-    analysis: Analysis, draw: Callable[[Any, Column, ResultsRow, dict[str, Any]], None]
+    analysis: Analysis,
+    labels: Sequence[tuple[str, str]],
+    points: Callable[[list[RunRecord], float | None], Sequence[tuple[Any, Any]]],
 ) -> Figure:
-    """Two panels for each cohort, with one legend for all."""
+    """Two panels for each cohort. `points` gives each panel's x and y from a row's runs, one for
+    each seed and fold, and its score."""
     columns, rows = analysis.table.scored_columns, shown_rows(analysis)
     figure, grid = new_figure(max(0.6 + 2.6 * len(columns), 0.8 + 0.2 * len(rows)), len(columns), 2)
     styles = _styles(rows, analysis.table)
     for panels, column in zip(grid, columns, strict=True):
         for place, row in _placed(analysis, column):
-            if row.results(column.name)[0].run.curve:
-                draw(panels, column, row, styles[place])
-        for axes in panels:
-            axes.set_title(column.title)
+            runs = [r.result.run for r in row.runs if r.dataset == column.name and r.result]
+            if runs[0].curve:
+                score = row.score(column.name, "annotated", "mF1")
+                for axes, (x, y) in zip(panels, points(runs, score), strict=True):
+                    axes.plot(x, y, **styles[place], markevery=max(np.size(x) // 5, 1))
+        for axes, (xlabel, ylabel) in zip(panels, labels, strict=True):
+            axes.set(title=column.title, xlabel=xlabel, ylabel=ylabel)
     handles = [Line2D([], [], **style) for style in styles]
     figure.legend(handles, [row.label for row in rows], loc="outside right center", handlelength=3)
     return figure
 
 
 def _learning(analysis: Analysis) -> Figure:
-    def draw(panels: Any, column: Column, row: ResultsRow, style: dict[str, Any]) -> None:
-        curves = [
-            [(c.step, c.loss, c.mf1) for c in each.run.curve] for each in row.results(column.name)
-        ]
-        steps, *series = np.mean(curves, axis=0).T
-        for axes, values, name in zip(
-            panels, series, ("Training loss", "Validation mF1 (%)"), strict=True
-        ):
-            axes.plot(steps, values, **style, markevery=max(len(steps) // 5, 1))
-            axes.set(xlabel="Step", ylabel=name)
+    def points(runs: list[RunRecord], _score: float | None) -> list[tuple[Any, Any]]:
+        steps, *series = np.mean([[(c.step, c.loss, c.mf1) for c in r.curve] for r in runs], 0).T
+        return [(steps, values) for values in series]
 
-    return _two_by_cohort(analysis, draw)
+    labels = [("Step", "Training loss"), ("Step", "Validation mF1 (%)")]
+    return _two_by_cohort(analysis, labels, points)
 
 
 def _cost(analysis: Analysis) -> Figure:
-    def draw(panels: Any, column: Column, row: ResultsRow, style: dict[str, Any]) -> None:
-        runs = [each.run for each in row.results(column.name)]
-        costs = np.mean(
-            [((run.parameters or 0) / 1e6, (run.seconds or 0) / 3600) for run in runs], axis=0
-        )
-        for axes, cost, name in zip(
-            panels, costs, ("Parameters (millions)", "Hours of training"), strict=True
-        ):
-            axes.plot(cost, row.score(column.name, "annotated", "mF1"), **style)
-            axes.set(xlabel=name, ylabel="mF1 (%)")
+    def points(runs: list[RunRecord], score: float | None) -> list[tuple[Any, Any]]:
+        costs = [((run.parameters or 0) / 1e6, (run.seconds or 0) / 3600) for run in runs]
+        return [(cost, score) for cost in np.mean(costs, axis=0)]
 
-    figure = _two_by_cohort(analysis, draw)
+    labels = [("Parameters (millions)", "mF1 (%)"), ("Hours of training", "mF1 (%)")]
+    figure = _two_by_cohort(analysis, labels, points)
     for axes in figure.axes:
         axes.set_xlim(0, 1.08 * axes.get_xlim()[1])
         axes.locator_params(axis="x", nbins=5)

@@ -30,13 +30,16 @@ def galleries(analysis: Analysis) -> Iterator[Chart]:
     for column in table.scored_columns:
         shown = []
         for row in shown_rows(analysis):
-            run = next((run for run in row.runs if run.dataset == column.name and run.result), None)
+            # Only finished rows, so that all show the same fold's slides.
+            runs = (run for run in row.runs if run.dataset == column.name)
+            run = next(runs) if row.results(column.name) else None
             if run and (file := examples_file(run.folder, table.subset)).exists():
                 shown.append((row.label, load_examples(file)))
         if shown and shown[0][1]:
             slides = ", ".join(each.slide for each in shown[0][1])
+            first = "seed and fold" if table.cohort(column).folds else "seed"
             caption = (
-                f"Whole objects in {column.title}, from each model's first seed. "
+                f"Whole objects in {column.title}, from each model's first {first}. "
                 f"{RULE} From the top: {slides}."
             )
             draw = partial(_draw, analysis, column, shown)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from benchmark.reporting.caveats import SHARED_START, damage_remarks, unknown_patients
 from benchmark.reporting.results_table import Column, ResultsTable
@@ -10,7 +9,6 @@ from benchmark.scoring.names import SCOPE_MEANINGS, Scope
 from benchmark.scoring.results import CohortRecord, RunRecord
 from benchmark.text import as_typed, counted, some
 
-Value = TypeVar("Value")
 TCGA_REMARKS = {True: "Pretrained on TCGA", False: "", None: "Not known to be free of TCGA"}
 
 
@@ -18,6 +16,7 @@ def scope_caption(table: ResultsTable, scope: Scope | None, only: Column | None 
     """The scope, slides, seeds and encoder, which every table must name."""
     slides = [
         f"{counted(len(cohort.subset(table.subset)), f'{table.subset} slide')} of {cohort.title}"
+        + (f" ({cohort.folds} folds, pooled)" if cohort.folds else "")
         for cohort in map(table.cohort, [only] if only else table.scored_columns)
     ]
     encoders = _listed(record.encoder for _, record in table.records if record.encoder)
@@ -33,7 +32,8 @@ def notes(table: ResultsTable) -> list[str]:
     """What a reader must know to judge the figures."""
     lines = ["Scores are in percent. The mean is over the labelled classes, background included."]
     for cohort in map(table.cohort, table.scored_columns):
-        lines.append(f"{cohort.title}: {len(cohort.slides)} slides; split {cohort.split_hash}.")
+        split = f"{cohort.folds} folds, split" if cohort.folds else "split"
+        lines.append(f"{cohort.title}: {len(cohort.slides)} slides; {split} {cohort.split_hash}.")
         caveats = [unknown_patients(cohort), *damage_remarks(cohort, cohort.damage)]
         lines += [f"{cohort.title}: {caveat}." for caveat in caveats if caveat]
     trained_on = {
@@ -65,9 +65,8 @@ def notes(table: ResultsTable) -> list[str]:
             f"{remark}: {'all rows' if len(labels) == len(table.rows) else some(labels, 16)}."
         )
     failed = [(row, run) for row, run in table.runs if run.failure]
-    return lines + [
-        f"Failed: {row.label} on {run.dataset}, seed {run.seed}." for row, run in failed
-    ]
+    failures = (f"Failed: {row.label} on {run.dataset}, seed {run.seed}." for row, run in failed)
+    return [*lines, *dict.fromkeys(failures)]
 
 
 def methods(tables: Sequence[ResultsTable]) -> list[str]:
@@ -91,10 +90,15 @@ def _cohort_sentence(cohort: CohortRecord) -> str:
     sizes = ", ".join(
         f"{counts[subset]} {subset}" for subset in ("train", "validation", "test") if counts[subset]
     )
+    if cohort.folds:
+        sizes = (
+            f"cross-validated in {cohort.folds} folds, with each slide tested once and validation "
+            "slides taken from the training side"
+        )
     if unknown := unknown_patients(cohort):
         slides = f"slides ({sizes}; {unknown})"
     else:
-        places = {(slide.patient.casefold(), slide.subset) for slide in cohort.slides.values()}
+        places = {(s.patient.casefold(), s.subset, s.fold) for s in cohort.slides.values()}
         shared = "no patient is" if len(places) == patients else "some patients are"
         slides = f"slides of {counted(patients, 'patient')} ({sizes}; {shared} in two subsets)"
     kind = "synthetic " if cohort.synthetic else ""
@@ -108,15 +112,18 @@ def _training(records: Sequence[RunRecord]) -> str:
     def recorded(source: str, name: str) -> str:
         return _listed(getattr(record, source).get(name, "(unknown)") for record in records)
 
-    thinning, size = _commonest((r.settings["thinning"], r.settings["size"]) for r in records)
+    usual = _usual(records)
+    thinning, checkpoints = (
+        usual.settings["thinning"],
+        min(usual.settings[n] for n in ("validations", "steps")),
+    )
     width = "their full width" if thinning == 1 else f"1/{thinning} of their width"
     files = _listed(w.source for r in records for name, w in r.weights.items() if name != r.encoder)
     weights = f"pretrained weights where they have any ({files})" if files else "random weights"
     return (
-        f"Models had {width}, read {size} px, and started from {weights}. "
-        f"{_commonest(record.descriptions.get('training', '') for record in records)} Of "
-        f"{_commonest(len(record.curve) for record in records)} checkpoints, the one with the best "
-        f"validation mF1 was kept. They ran on {recorded('hardware', 'device')} in "
+        f"Models had {width}, read {usual.settings['size']} px, and started from {weights}. "
+        f"{usual.descriptions.get('training', '')} Of {checkpoints} checkpoints, the one with the "
+        f"best validation mF1 was kept. They ran on {recorded('hardware', 'device')} in "
         f"{recorded('hardware', 'precision')}, with gncaf-bench "
         f"{recorded('versions', 'gncaf-bench')} and PyTorch {recorded('versions', 'torch')}."
     )
@@ -124,16 +131,15 @@ def _training(records: Sequence[RunRecord]) -> str:
 
 def _context(records: Sequence[RunRecord]) -> Iterable[str]:
     """One sentence for each context method."""
-    found: dict[str, list[str]] = {}
-    for record in records:
-        if sentence := record.descriptions.get("context"):
-            found.setdefault(record.model.partition("+")[2], []).append(sentence)
-    return dict.fromkeys(map(_commonest, found.values()))
+    found: dict[str, list[RunRecord]] = {}
+    for record in (each for each in records if "context" in each.descriptions):
+        found.setdefault(record.model.partition("+")[2], []).append(record)
+    return dict.fromkeys(_usual(each).descriptions["context"] for each in found.values())
 
 
-def _commonest(values: Iterable[Value]) -> Value:
-    """The notes below each table name the rows that differ."""
-    return Counter(values).most_common(1)[0][0]
+def _usual(records: Sequence[RunRecord]) -> RunRecord:
+    """The one that changes the fewest settings. The notes name the rows that differ."""
+    return min(records, key=lambda record: len(record.changed))
 
 
 def _listed(values: Iterable[object]) -> str:

@@ -44,6 +44,7 @@ def cohort_differences(study: Study, table: ResultsTable, column: Column) -> lis
     differences = {
         "it is not a cohort of the study": is_other,
         "the labels are not declared to be the authors' (--authors-labels)": is_undeclared,
+        "it is cross-validated, not scored on one split": cohort.folds,
         f"the patches are not {study.patch_size} px at {study.mpp:g} µm/px": (
             (cohort.mpp, cohort.patch_size) != (study.mpp, study.patch_size)
         ),

@@ -1,5 +1,7 @@
 """Tables as aligned text."""
 
+from itertools import islice
+
 from benchmark.reporting.document import Table
 from benchmark.reporting.methods import scope_caption
 from benchmark.reporting.results_table import ResultsTable
@@ -19,16 +21,17 @@ def as_terminal_text(results: ResultsTable) -> str:
 
 
 def _plain(table: Table) -> str:
-    groups = ["" if n else f"{group} " for group, each in table.groups for n in range(len(each))]
-    headings = [f"{each} " for _, headings in table.groups for each in headings]
-    rows = [
-        [label, *(f"{cell}{'↑' if cell.arrow else ' '}" for cell in cells)]
-        for label, cells in table.body + table.footer
-    ]
-    first, second, *lines = columns(
-        [["", *groups], [table.corner, *headings], *rows], right=True
-    ).split("\n")
-    rule = "─" * max(map(len, [first, second, *lines]))
+    """Each cohort is laid out alone, so that its title can span its columns."""
+    lines = table.body + table.footer
+    cells = [(f"{cell}{'↑' if cell.arrow else ' '}" for cell in line.cells) for line in lines]
+    blocks = [["", table.corner, *(line.label for line in lines)]]
+    for title, headings in table.groups:
+        rows = [[f"{each} " for each in headings], *(islice(row, len(headings)) for row in cells)]
+        blocks.append(
+            [f"  {title}", *columns([["", *row] for row in rows], right=True).split("\n")]
+        )
+    text = columns(list(zip(*blocks, strict=True))).split("\n")
+    rule = "─" * max(map(len, text))
     if table.footer:
-        lines.insert(-len(table.footer), rule)
-    return "\n".join([first, second, rule, *lines])
+        text.insert(-len(table.footer), rule)
+    return "\n".join([*text[:2], rule, *text[2:]])
