@@ -71,7 +71,7 @@ def notes(table: ResultsTable) -> list[str]:
 
 def methods(tables: Sequence[ResultsTable]) -> list[str]:
     """Paragraphs for a methods section."""
-    cohorts = {each.digest: each for o in tables for each in map(o.cohort, o.scored_columns)}
+    cohorts = {each.digest: each for t in tables for each in map(t.cohort, t.scored_columns)}
     records = [each for table in tables for _, each in table.records if not each.is_external]
     paragraphs = [" ".join(map(_cohort_sentence, cohorts.values()))]
     if records:

@@ -21,7 +21,7 @@ def study_of(table: ResultsTable) -> Study | None:
         )
     file = built_in_suites().get(table.suite)
     folder = table.study or (file and file.parents[1])
-    return folder and read_study(folder)
+    return read_study(folder) if folder else None
 
 
 def published_tables() -> Iterator[Table]:

@@ -37,7 +37,7 @@ STYLE = {
 def write_report(
     name: str,
     title: str,
-    outcomes: Sequence[ResultsTable],
+    tables: Sequence[ResultsTable],
     workspace: Workspace,
     afresh: bool = True,
 ) -> list[Path]:
@@ -45,19 +45,19 @@ def write_report(
     very same runs is left as it is."""
     folder = workspace.report(name)
     pages = [folder / f"{folder.name}.{suffix}" for suffix in ("html", "md", "tex")]
-    sheets = [folder / f"{slug(outcome.name)}.csv" for outcome in outcomes]
+    sheets = [folder / f"{slug(table.name)}.csv" for table in tables]
     stamp = key(
-        [(o.model_dump_json(), [(bool(r.result), r.failure) for _, r in o.runs]) for o in outcomes],
-        [study.model_dump_json() for study in map(study_of, outcomes) if study],
+        [(t.model_dump_json(), [(bool(r.result), r.failure) for _, r in t.runs]) for t in tables],
+        [study.model_dump_json() for study in map(study_of, tables) if study],
     )
     with lock(folder):
         is_whole = all(file.exists() for file in (*pages, *sheets, folder / STAMP_FILE))
         if afresh or not is_whole or (folder / STAMP_FILE).read_text("utf-8") != stamp:
             (folder / STAMP_FILE).unlink(missing_ok=True)
-            document = _render(title, outcomes, folder)
+            document = _render(title, tables, folder)
             texts = as_html(document, folder / "figures"), as_markdown(document), as_latex(document)
             for file, text in zip(
-                pages + sheets, (*texts, *map(scores_as_csv, outcomes)), strict=True
+                pages + sheets, (*texts, *map(scores_as_csv, tables)), strict=True
             ):
                 atomic_write_text(file, text)
             atomic_write_text(folder / STAMP_FILE, stamp)
