@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from benchmark.datasets.cohort import Cohort
-from benchmark.datasets.loading import find_cards, load_valid_cohorts
+from benchmark.datasets.loading import draft_cohorts, find_cards, load_valid_cohorts
 from benchmark.datasets.store import View
 from benchmark.execution.prepare import Preparation
 from benchmark.experiment.options import RunOptions
@@ -23,7 +23,10 @@ def prepare(
     device: str | None = None,
     gpus: str | None = None,
 ) -> list[Cohort]:
-    """Store what Table 1's models read, with features only if `options` names an encoder."""
+    """Store what Table 1's models read, with features only if `options` names an encoder.
+
+    Returns one cohort for each card, however many folds it has.
+    """
     views, devices, encoding = TABLE1_VIEWS[options.scale], [], None
     is_plain = options == RunOptions(scale=options.scale, folds=options.folds)
     if not is_plain or device or gpus or metadata.entry_points(group=PLUGIN_ENTRY_POINTS):
@@ -42,13 +45,23 @@ def prepare(
             if encoding.encoder != IMPORTED:
                 plan.sources.encoder(encoding)
                 plan.sources.require_all()
-    cohorts = load_valid_cohorts(find_cards(data), splits, workspace)
-    preparation = Preparation(workspace)
-    for cohort in cohorts:
-        preparation.add_patches(cohort, "test", [None, *views])
-        if encoding:
-            source = plan.sources.features(encoding, recipe.fast, cohort)
-            preparation.add_features(cohort, "test", plan.prober.with_revision(source))
+
+    def needed_by(cohorts: list[Cohort]) -> Preparation:
+        preparation = Preparation(workspace)
+        for cohort in cohorts:
+            preparation.add_patches(cohort, "test", [None, *views])
+            if encoding:
+                source = plan.sources.features(encoding, recipe.fast, cohort)
+                preparation.add_features(cohort, "test", plan.prober.with_revision(source))
+        return preparation
+
+    # Storing the patches tests their tiles. The check then has only damaged slides left to do.
+    cards = find_cards(data)
+    draft = needed_by(draft_cohorts(cards, splits, workspace, options.folds))
+    draft.fit_on_disk(quietly=True)
+    draft.store_patches()
+    cohorts = load_valid_cohorts(cards, splits, workspace, folds=options.folds)
+    preparation = needed_by(cohorts)
     preparation.fit_on_disk()
     preparation.run(devices)
-    return cohorts
+    return list({cohort.card.name: cohort for cohort in cohorts}.values())

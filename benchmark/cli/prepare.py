@@ -19,6 +19,7 @@ def prepare(
     weights: flags.Weights = None,
     plugins: flags.Plugins = None,
     splits: flags.Splits = None,
+    folds: flags.Folds = None,
     device: flags.DeviceName = None,
     gpus: flags.Gpus = None,
     workdir: flags.Workdir = flags.WORKDIR,
@@ -32,7 +33,7 @@ def prepare(
 
     workspace = Workspace.at(workdir, cache)
     options = RunOptions.of(
-        **flags.model_options(scale, models, changes, encoder, weights, plugins)
+        **flags.model_options(scale, models, changes, encoder, weights, plugins), folds=folds
     )
     with flags.keeping_stdout_clean():
         cohorts = preparing.prepare(options, data, splits or [], workspace, device, gpus)

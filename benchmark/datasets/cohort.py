@@ -94,7 +94,11 @@ class Cohort:
 
 
 def index_cohort(
-    card: Card, workspace: Workspace, split: str | None = None, folds: int | None = None
+    card: Card,
+    workspace: Workspace,
+    split: str | None = None,
+    folds: int | None = None,
+    draft: bool = False,
 ) -> Cohort:
     """Every slide found, given its patient and looked at. The split is read, but not applied."""
     found = Discovery(card, workspace.root)
@@ -111,7 +115,7 @@ def index_cohort(
     found.entries, problems = identify(found.entries, card, found.manifest, files)
     cohort.problems += [*problems, *_namesakes(found, workspace.cache)]
 
-    work = partial(index_slide, card, workspace.cache)
+    work = partial(index_slide, card, workspace.cache, draft=draft)
     without_foreground: list[str] = []
     for outcome in for_each(f"Checking {card.name}", work, found.entries):
         if isinstance(outcome, list):
@@ -142,13 +146,15 @@ def load_cohort(
     split: str | None = None,
     freeze: bool = True,
     folds: int | None = None,
+    draft: bool = False,
 ) -> Cohort:
     """The cohort with its split, or with the first of its folds: `each_fold` gives them all.
 
     `split` is a file, or the name of one of the card's splits. If nothing gives a split, or the
     `folds` that are asked for, they are made and, with `freeze`, kept in the work directory.
+    For `draft`, see `index_slide`.
     """
-    cohort, splits = index_cohort(card, workspace, split, folds), []
+    cohort, splits = index_cohort(card, workspace, split, folds, draft), []
     members = cohort.members()
     if cohort.given:
         given, source = cohort.given

@@ -62,6 +62,20 @@ def load_valid_cohorts(
     return [fold for cohort in require_valid(cohorts) for fold in cohort.each_fold()]
 
 
+def draft_cohorts(
+    cards: Sequence[Card], splits: Sequence[str], workspace: Workspace, folds: int | None = None
+) -> list[Cohort]:
+    """What `load_valid_cohorts` will give if no tile is damaged; none if it will refuse anyway."""
+    chosen = splits_by_card(cards, splits)
+    cohorts = [
+        load_cohort(card, workspace, chosen.get(card.name), freeze=False, folds=folds, draft=True)
+        for card in cards
+    ]
+    if any(cohort.blocked for cohort in cohorts):
+        return []
+    return [fold for cohort in cohorts for fold in cohort.each_fold()]
+
+
 def load_fixed_cohort(card: Card, splits: Sequence[str], workspace: Workspace) -> Cohort:
     """The card's cohort, for work that needs one test part and cannot use folds."""
     cohort, *others = load_valid_cohorts([card], splits, workspace)

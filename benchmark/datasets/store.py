@@ -1,7 +1,7 @@
 """A slide's patches: stored once by view and shared by all runs, or read from the slide."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +11,9 @@ from scipy.spatial import KDTree
 
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.indexing.imported_features import read_features
+from benchmark.datasets.indexing.measuring import inspect_patches
 from benchmark.labels.truth import Truth
+from benchmark.slides.pyramid import DamagedTileError
 from benchmark.slides.slide import Slide
 from benchmark.storage import ArrayFile, ChangedError, Watch, digest, key
 
@@ -114,6 +116,13 @@ class SlidePatches:
         if view:
             self._open()[1].expect(self.grid.box(self.indices[row], view.zoom), view.size)
 
+    def has_damage(self) -> bool:
+        """Whether a tile fails to decode: one that was read, or any under the slide's patches."""
+        watch, reader = self._open()
+        with watch:
+            inspect_patches(reader, self.grid, self.slide.card)
+        return bool(reader.damage)
+
     def close(self) -> None:
         if self._reader:
             self._reader[1].close()
@@ -158,13 +167,17 @@ class ExtractionJob(NamedTuple):
 
 
 def fill_slide(jobs: Sequence[ExtractionJob]) -> None:
-    """Do one slide's jobs in one pass over it, which decodes each tile once for all views."""
-    files = {}
+    """Do one slide's jobs in one pass over it, which decodes each tile once for all views.
+
+    The same pass tests the tiles of a slide whose index is a draft. If one is damaged, the draft
+    is wrong, and nothing is stored.
+    """
+    slide, files = jobs[0].slide, {}
     for job in jobs:
         patches = SlidePatches(job.slide, job.selection, job.reach)
         files |= {patches.rows(v): (v, patches.indices) for v in patches.missing(job.views)}
-    with ExitStack() as stack:
-        source = stack.enter_context(closing(SlidePatches(jobs[0].slide, "tissue")))
+    with suppress(DamagedTileError), ExitStack() as stack:
+        source = stack.enter_context(closing(SlidePatches(slide, "tissue")))
         steps = []
         # All processes take the locks in one order, so that no two wait for each other.
         for file in sorted(files, key=lambda file: file.path):
@@ -175,6 +188,10 @@ def fill_slide(jobs: Sequence[ExtractionJob]) -> None:
             source.expect(patch, view)
         for patch, view, append in sorted(steps, key=lambda step: step[0]):
             append(source.extract(patch, view))
+        if slide.draft_for:
+            if source.has_damage():
+                raise DamagedTileError
+            slide.confirm()
 
 
 def feature_file(slide: IndexedSlide, encoder_key: str, width: int) -> ArrayFile:

@@ -145,7 +145,7 @@ class Preparation:
         whole = {_view_of(job) for job, _ in self.optional}
         return [part for part in self.required if _view_of(part[0]) not in whole] + self.optional
 
-    def fit_on_disk(self, runs_bytes: int = 0) -> None:
+    def fit_on_disk(self, runs_bytes: int = 0, quietly: bool = False) -> None:
         """Refuse work that would fill a disk, and give up the optional patches if it is short."""
         root, cache = self.workspace.root, self.workspace.cache
         for folder in (root, cache):
@@ -162,12 +162,16 @@ class Preparation:
                     "Make room, or choose other places with --workdir DIR and --cache DIR."
                 )
         if self.optional_bytes > OPTIONAL_DISK_SHARE * spare:
-            say("The disk is short, so held-out patches will be read from the slides for each run.")
+            if not quietly:
+                say("The disk is short, so each run will read held-out patches from the slides.")
             self.optional = []
 
     def run(self, devices: Sequence[Device]) -> None:
         if self.features:
             self._encode(devices)
+        self.store_patches()
+
+    def store_patches(self) -> None:
         for_each("Storing patches", fill_slide, list(self._jobs_by_slide().values()))
 
     def _jobs_by_slide(self) -> dict[str, list[ExtractionJob]]:

@@ -25,7 +25,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 from benchmark.errors import reading
 from benchmark.slides.dicom import only_series_in
 from benchmark.slides.picture import PicturePyramid
-from benchmark.slides.pyramid import Box, DamagedTileError, Mosaic, Pixels, Pyramid
+from benchmark.slides.pyramid import Box, DamagedTileError, Mosaic, Pixels, Pyramid, Tile
 from benchmark.slides.scanner import ScannerPyramid
 from benchmark.slides.series import SeriesPyramid
 from benchmark.slides.tiff import TiffPyramid
@@ -57,6 +57,7 @@ class Slide:
         self.width, self.height = self.pyramid.levels[0][:2]
         self.damage: set[tuple[int, Box]] = set()
         """The level and place of each tile that has failed to decode so far."""
+        self._sound: set[Tile] = set()
         self._mosaic = Mosaic(self.pyramid.levels, self._tile, WHITE)
 
     def __enter__(self) -> Self:
@@ -130,10 +131,14 @@ class Slide:
         return math.ceil(self.height / downsample), math.ceil(self.width / downsample)
 
     def inspect(self, boxes: Iterable[Box], level: int) -> None:
-        """Test the tiles under `boxes`, so that `damage` knows of any that fail."""
+        """Test the tiles under `boxes`, so that `damage` knows of any that fail.
+
+        Those that have been read are not decoded again.
+        """
         shape = self.pyramid.levels[level]
         places = (box.scaled(1 / shape.downsample).whole_pixels() for box in boxes)
-        for row, column in sorted({tile for place in places for tile in shape.tiles(*place)}):
+        tiles = {(level, *tile) for place in places for tile in shape.tiles(*place)}
+        for _, row, column in sorted(tiles - self._sound):
             try:
                 self.pyramid.test(level, row, column)
             except DamagedTileError:
@@ -147,6 +152,7 @@ class Slide:
             box = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
             self.damage.add((level, box.scaled(factor)))
             return self.read(box.scaled(factor), width, height, level - 1) if level else None
+        self._sound.add((level, row, column))
         if tile is None or tile.shape[-1] == 3:
             return tile
         layer = Image.fromarray(tile)

@@ -1,3 +1,4 @@
+import errno
 import multiprocessing
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from support.files import (
     make_cohort,
     noise,
     problems,
+    square,
     write,
     write_slide,
     write_sparse_slide,
@@ -47,6 +49,27 @@ def test_stored_patches_equal_streamed_ones_and_a_truncated_file_is_rebuilt(root
         file.write_bytes(file.read_bytes()[:50])
     ExtractionJob(load(root, workspace).slides[0], "tissue", VIEWS).fill()
     assert stored_bytes(slide) == streamed
+
+
+def test_masks_of_one_class_equal_painted_ones(root, workspace):
+    outline = feature("tumour", square(-10, -10, 300))
+    write(make_cohort(root) / "annotations/s0.geojson", geojson(outline))
+    slide = load(root, workspace).slides[0]
+    masks = SlidePatches(slide, "tissue").read(range(6), None)
+    np.testing.assert_array_equal(masks, list(map(slide.truth(slide.layout()[0]).mask, range(6))))
+    assert {tuple(np.unique(mask)) for mask in masks} == {(0,), (1,), (0, 1)}
+
+
+def test_a_full_disk_is_named_once_and_leaves_no_view(root, workspace, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    slide = load(make_cohort(root), workspace).slides[0]
+    monkeypatch.setattr(SlidePatches, "extract", fail)
+    with pytest.raises(OSError, match="Make room") as raised:
+        ExtractionJob(slide, "tissue", VIEWS).fill()
+    assert str(raised.value).count("cannot be written") == 1
+    assert not list(workspace.cache.glob("patches/*.bin"))
 
 
 def test_the_wide_view_is_concentric(root, workspace):

@@ -41,6 +41,8 @@ class IndexedSlide:
     entry: Entry
     index: SlideIndex
     cache: Path
+    draft_for: Path | None = None
+    """Set while its tiles are untested: where its index is to be cached if they are sound."""
 
     @property
     def pixel_um2(self) -> float:
@@ -64,6 +66,11 @@ class IndexedSlide:
         labels = open_labels(self.card, self.entry, frame)
         return Truth(labels, grid, frame[:2], self.card.patch_size, self.index.damage)
 
+    def confirm(self) -> None:
+        """Cache a draft as the slide's index, since no tile has proved to be damaged."""
+        assert self.draft_for
+        remember(self.draft_for, self.index.model_dump_json())
+
     def watch_slide(self) -> Watch:
         content = self.index.bytes_digest or self.index.content
         return _watch(slide_files(self.entry.path), content, self.cache)
@@ -82,8 +89,14 @@ def slide_content(path: Path, cache: Path) -> str:
         return _content(slide_files(path), cache)
 
 
-def index_slide(card: Card, cache: Path, entry: Entry) -> IndexedSlide | list[Problem]:
-    """The slide's index, or the problems that prevent one."""
+def index_slide(
+    card: Card, cache: Path, entry: Entry, draft: bool = False
+) -> IndexedSlide | list[Problem]:
+    """The slide's index, or the problems that prevent one.
+
+    With `draft`, a slide that is not known yet has its tiles tested only when its patches are
+    stored. Nothing but `fill_slide` may read such a slide, and no run may be keyed by it.
+    """
     try:
         checked = (replace(file, checked=_label_digest(file, cache)) for file in entry.labels)
         entry = replace(entry, labels=tuple(checked))
@@ -91,7 +104,7 @@ def index_slide(card: Card, cache: Path, entry: Entry) -> IndexedSlide | list[Pr
         record = cache / "indexes" / f"{identity.inputs}.txt"
         with lock(record):
             known = _recall(card, entry, cache, record)
-            return known or _make(card, entry, cache, record, identity)
+            return known or _make(card, entry, cache, record, identity, draft)
     except UserError as error:
         return [Problem(entry.id, str(error))]
 
@@ -130,19 +143,20 @@ def _recall(card: Card, entry: Entry, cache: Path, record: Path) -> IndexedSlide
 
 
 def _make(
-    card: Card, entry: Entry, cache: Path, record: Path, identity: Identity
+    card: Card, entry: Entry, cache: Path, record: Path, identity: Identity, draft: bool
 ) -> IndexedSlide | list[Problem]:
     with (
         _watch(slide_files(entry.path), identity.content, cache),
         _watch(feature_files(entry.features, card), identity.features, cache),
         _watch_labels(entry, cache),
     ):
-        if isinstance(measured := measure(card, entry, identity), list):
+        if isinstance(measured := measure(card, entry, identity, draft), list):
             return measured
     slide_index, table = measured
-    indexed = IndexedSlide(card, entry, slide_index, cache)
+    indexed = IndexedSlide(card, entry, slide_index, cache, record if draft else None)
     indexed.table().write([table] if slide_index.patches else [])
-    remember(record, slide_index.model_dump_json())
+    if not draft:
+        remember(record, slide_index.model_dump_json())
     return indexed
 
 

@@ -53,12 +53,26 @@ def open_labels(card: Card, entry: Entry, frame: Frame | None) -> Labels:
 
 
 def measure(
-    card: Card, entry: Entry, identity: Identity
+    card: Card, entry: Entry, identity: Identity, draft: bool = False
 ) -> tuple[SlideIndex, NDArray[np.float64]] | list[Problem]:
-    """The index and a table of its patches, or the problems that prevent them."""
+    """The index and a table of its patches, or the problems that prevent them.
+
+    A `draft` leaves out `inspect_patches`, and is the index itself if that finds no damage.
+    """
     with ExitStack() as files:
         opened = _open(card, entry, files)
-        return opened if isinstance(opened, list) else _measure(card, entry, *opened, identity)
+        if isinstance(opened, list):
+            return opened
+        return _measure(card, entry, *opened, identity, draft)
+
+
+def inspect_patches(slide: Slide, grid: Grid, card: Card) -> None:
+    """Test the tiles that the patches are read from."""
+    slide.inspect(map(grid.box, range(len(grid))), _patch_level(slide, grid, card))
+
+
+def _patch_level(slide: Slide, grid: Grid, card: Card) -> int:
+    return slide.pyramid.level_for(grid.step / card.patch_size)
 
 
 def frame_of(slide: Slide, mpp: float | None) -> Frame:
@@ -145,7 +159,13 @@ def _damaged_share(slide: Slide, grid: Grid, damage: list[Box], unseen: list[Box
 
 
 def _measure(
-    card: Card, entry: Entry, slide: Slide, mpp: float, labels: Labels, identity: Identity
+    card: Card,
+    entry: Entry,
+    slide: Slide,
+    mpp: float,
+    labels: Labels,
+    identity: Identity,
+    draft: bool,
 ) -> tuple[SlideIndex, NDArray[np.float64]]:
     feature_width = tissue = None
     if entry.features:
@@ -155,8 +175,9 @@ def _measure(
         tissue = all_tissue(slide, mpp) if card.all_tissue else find_tissue(slide, mpp)
         grid = canvas if card.all_tissue else on_tissue(canvas, tissue.mask, TISSUE_MPP / mpp)
     unseen = [box for damaged, box in slide.damage if damaged == 0]
-    level = slide.pyramid.level_for(grid.step / card.patch_size)
-    slide.inspect(map(grid.box, range(len(grid))), level)
+    if not draft:
+        inspect_patches(slide, grid, card)
+    level = _patch_level(slide, grid, card)
     # Damage to a coarser level is made good from a finer one, and costs no pixel.
     damage = sorted(box for damaged, box in slide.damage if damaged <= level)
 
