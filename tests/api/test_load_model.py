@@ -1,5 +1,6 @@
 """`load_model`, on the run that 0.1.0 stored, whose model finds purple."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from support import state
 from support.files import PINK, PURPLE, WHITE, canvas, make_cohort, write, write_slide
 
 from benchmark import UserError, load_model
@@ -85,7 +87,7 @@ def test_loading_says_what_is_missing(tmp_path):
 
 
 SCRIPT = """
-import os, pickle, random, sys
+import sys
 import benchmark
 assert "run" in dir(benchmark) and benchmark.UserError and not hasattr(benchmark, "other")
 assert not {"torch", "numpy"} & sys.modules.keys()
@@ -93,17 +95,8 @@ print("Started")
 data, run, plugin = sys.argv[1:]
 benchmark.export(data, "first")
 assert "torch" not in sys.modules
-import numpy, torch
-
-def state():
-    return dict(
-        threads=torch.get_num_threads(),
-        generators=pickle.dumps([torch.get_rng_state().tolist(), random.getstate()]),
-        numpy=pickle.dumps(numpy.random.get_state()),
-        deterministic=torch.are_deterministic_algorithms_enabled(),
-        modes=(torch.is_grad_enabled(), torch.get_default_dtype(), torch.backends.cudnn.benchmark),
-        environment=dict(os.environ),
-    )
+import torch
+from state import assert_unchanged, state
 
 torch.set_num_threads(3)
 torch.set_grad_enabled(False)
@@ -113,11 +106,12 @@ patch = benchmark.load_cohort(data).dataset("train", store=True)[0]
 model = benchmark.load_model(run, plugins=[plugin])
 image = (patch["image"].permute(1, 2, 0) * 255).round().byte()
 assert (model.predict(image, 1).argmax(0) == patch["mask"].numpy()).mean() > 0.97
-assert state() == before, [name for name, value in state().items() if value != before[name]]
+assert_unchanged(before)
 """
 
 
 def test_a_script_with_no_main_guard_runs_once_and_keeps_its_global_state(root, tmp_path):
+    shutil.copy(state.__file__, tmp_path)
     command = [
         sys.executable,
         write(tmp_path / "script.py", SCRIPT),
