@@ -8,6 +8,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -230,3 +231,17 @@ def test_bad_options_are_refused_before_any_writing(exported, tmp_path, options,
     with pytest.raises(UserError, match=message):
         exported(**options)
     assert not (tmp_path / "out").exists()
+
+
+def test_imported_patches_off_the_grid_are_a_tile_each(exported, root, workspace):
+    card = make(root) / "dataset.toml"
+    write(card, card.read_text() + '\n[features]\nfiles = "*.h5"\nencoder = "theirs"')
+    for number in range(len(PATIENTS)):
+        with h5py.File(root / f"s{number}.h5", "w") as file:
+            file["coords"] = [(x, y) for x in (37, 165, 293) for y in (11, 139)]
+            file["coords"].attrs.update(patch_size=128, patch_level=0)
+            file["features"] = np.ones((6, 4), np.float32)
+    [out] = exported(data=root).folders
+    image = read(out / "images/s0_tile128_x165_y139.png")
+    np.testing.assert_array_equal(image, pixels_of(0)[139:267, 165:293])
+    assert scored(root, out / "masks", workspace).pooled("tissue")[:, 1].tolist() == [0, 10_000]
