@@ -73,10 +73,11 @@ def keep_plugin(config: ModelConfig, folder: Path) -> PluginRecord | None:
 
 def save_trained_weights(folder: Path, model: Segmenter, config: ModelConfig) -> None:
     """Save the weights, with the outputs on a fixed batch, which reveal later changes of code."""
-    metadata = {"format": "1"}
+    about: dict[str, object] = {"format": 2}
     with suppress(Exception):  # Some models run on a GPU alone.
-        metadata["probe"] = json.dumps(trained_outputs(model, config.example_batch(1)))
-    save_tensors(folder / WEIGHTS_FILE, snapshot(model), metadata)
+        about["probe"] = trained_outputs(model, config.example_batch(1))
+    # One entry, since safetensors orders several at random, and a repeat should give equal bytes.
+    save_tensors(folder / WEIGHTS_FILE, snapshot(model), {"about": json.dumps(about)})
 
 
 def load_trained_weights(folder: Path, model: Segmenter) -> None:
@@ -109,12 +110,12 @@ def trained_spec(folder: Path, record: RunRecord, plugins: Sequence[Path]) -> Mo
 
 def check_outputs(folder: Path, model: Segmenter, config: ModelConfig) -> None:
     with safe_open(folder / WEIGHTS_FILE, "pt") as file:
-        stored = (file.metadata() or {}).get("probe")
+        stored = json.loads((file.metadata() or {}).get("about", "{}")).get("probe")
     if not stored:
         return
     with config.spec.architecture.running():
         outputs = trained_outputs(model, config.example_batch(1))
-    if not agree(outputs, json.loads(stored)):
+    if not agree(outputs, stored):
         raise UserError(
             f"{config.spec.name} no longer computes what it did when {folder} was trained. "
             "Restore its code and the files that it reads, or train it again."

@@ -46,7 +46,8 @@ def contents(folder):
 
 
 def test_experiments_do_not_replace_each_other(quick, cli, root, tmp_path, workspace):
-    assert quick(models="a").name == (first := quick(models="b")).name == "mine-demo-scale"
+    half, first = quick(models="a"), quick(models="b")
+    assert half.name == first.name == "mine-demo-scale"
     finished = contents(first.report.parent)
     assert all(f"| {row} |" in first.files[1].read_text("utf-8") for row in "ab")
 
@@ -73,7 +74,7 @@ def test_experiments_do_not_replace_each_other(quick, cli, root, tmp_path, works
     shutil.rmtree(workspace.report(names[0]))
     listed = cli("list", "runs", "--workdir", workspace.root, "--json").json
     assert {Path(each["run"]) for each in listed} == set(workspace.root.glob("runs/*/*/seed*"))
-    assert [each["settings"] for each in listed if not each["experiments"]][0].count("steps=3")
+    assert ["steps=3" in each["settings"] for each in listed if not each["experiments"]] == [True]
     assert len(load_results(workspace.root)) == 2 * len(listed) == 12
     assert set(load_results(workspace.root, name=names[3]).seed) == {0, 1}
     shown = cli("status", "--name", names[2], "--workdir", workspace.root, "--json").json["runs"]
