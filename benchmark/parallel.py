@@ -174,10 +174,10 @@ def _clean_start() -> Iterator[None]:
         yield
     finally:
         sys.modules["__main__"] = main
-        _set_environment(environment)
+        set_environment(environment)
 
 
-def _set_environment(environment: dict[str, str]) -> None:
+def set_environment(environment: dict[str, str]) -> None:
     for name in os.environ.keys() - environment.keys():
         del os.environ[name]
     os.environ.update(environment)
@@ -191,7 +191,7 @@ def _serve(
         gc.freeze()  # Collections would otherwise copy the shared pages.
     for name in {"SIGINT", "SIGUSR2"} & signal.Signals.__members__.keys():
         signal.signal(signal.Signals[name], signal.SIG_IGN)  # Ctrl-C and requeueing: the parent's.
-    _set_environment(environment)
+    set_environment(environment)
     os.dup2(2, 1)  # A model's prints must not spoil --json.
     run: Work = pickle.loads(work) if isinstance(work, bytes) else work
     reported = 0.0

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchmark.api.results import data_frame
+from benchmark.api.state import api_call
 from benchmark.console import say
 from benchmark.errors import UserError
 from benchmark.execution.launch import Executor, launch, store_experiment
@@ -65,6 +66,7 @@ class RunsFailedError(UserError):
         self.results = results
 
 
+@api_call()
 def run(
     suite: Location = "table1",
     *,

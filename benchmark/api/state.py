@@ -11,7 +11,7 @@ import torch
 from baselines.registry import RegistryError
 from baselines.user_code import ChangedCodeError
 from benchmark.errors import UserError
-from benchmark.parallel import _set_environment
+from benchmark.parallel import set_environment
 from gncaf.weights import WeightsError
 
 
@@ -19,7 +19,7 @@ from gncaf.weights import WeightsError
 def api_call() -> Iterator[None]:
     """Work under torch's defaults, restore all global state, and raise mistakes as `UserError`."""
     with ExitStack() as restore:
-        restore.callback(_set_environment, dict(os.environ))
+        restore.callback(set_environment, dict(os.environ))
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())
         restore.callback(torch.set_rng_state, torch.get_rng_state())

@@ -125,8 +125,11 @@ def _stored(
     if name:
         return named_experiment(name, workspace).gathered()
     found = [find_suite(each.strip()) for each in suites.split(",")]
-    parts = list(dict.fromkeys(table.name for each in found for table in each.parts))
+    parts = {table.name: table for each in found for table in each.parts}
     names = [each.name for each in found]
     title = found[0].title if len(found) == 1 else f"Suites {', '.join(names)}"
     subset: HeldOut | None = "validation" if validate_only else None
-    return latest_experiment("+".join(names), title, parts, workspace, scale, subset).gathered()
+    experiment = latest_experiment("+".join(names), title, list(parts), workspace, scale, subset)
+    for table in experiment.tables:  # The study's folder may have moved.
+        table.study = parts[table.suite].study
+    return experiment.gathered()

@@ -33,6 +33,7 @@ def predict_array(run: TrainedRun, image: Pixels, mpp: float, skip_glass: bool) 
     probabilities = np.zeros((run.config.classes, *image.shape[:2]), np.float32)
     probabilities[BACKGROUND] = 1
     skip_glass &= min(image.shape[:2]) * mpp >= TISSUE_MPP  # Less is too little to judge.
+    skip_glass &= not run.record.cohort.all_tissue
     with TemporaryDirectory() as folder:
         slide = _as_slide(run, image, mpp, Path(folder))
         grid = lattice(*slide.index.frame[:2], slide.index.step)

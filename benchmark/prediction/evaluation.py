@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmark.console import meter, say
 from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort, index_cohort
-from benchmark.datasets.loading import load_valid_cohorts, require_valid
+from benchmark.datasets.loading import load_fixed_cohort, require_valid
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
 from benchmark.inference.run_folder import load_record
@@ -35,7 +35,7 @@ def held_out_cohort(
 ) -> Cohort:
     """With all its slides as the test part, unless only its own test part is wanted."""
     if test_only or splits:
-        return load_valid_cohorts([card], splits, workspace)[0]
+        return load_fixed_cohort(card, splits, workspace)
     [cohort] = require_valid([index_cohort(card, workspace)])
     cohort.split = Split({each.id: Placement(each.patient, "test") for each in cohort.entries})
     return cohort

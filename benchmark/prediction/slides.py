@@ -157,7 +157,7 @@ def card_of(record: RunRecord, mpp: float | None) -> Card:
     """The card for new slides: the run's classes and patches, and `mpp` where they state none."""
     if mpp is not None:
         check_resolution("--mpp", mpp)
-    keys = record.cohort.model_dump(include={"name", "classes", "mpp", "patch_size"})
+    keys = record.cohort.model_dump(include={"name", "classes", "mpp", "patch_size", "all_tissue"})
     return Card(**keys, slide_mpp=mpp, slides=(), labels=(), root=Path(), file=Path())
 
 

@@ -16,6 +16,7 @@ def describe_cohort(cohort: Cohort) -> CohortRecord:
     split = cohort.split.anonymous()
     return CohortRecord(
         **cohort.card.model_dump(include={"name", "title", "classes", "mpp", "patch_size"}),
+        all_tissue=cohort.card.all_tissue,
         stands_for=cohort.card.stands_for,
         synthetic=cohort.synthetic,
         split_hash=split.hash,

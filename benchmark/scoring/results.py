@@ -133,6 +133,8 @@ class CohortRecord(Stored):
     classes: list[str]
     mpp: float
     patch_size: int
+    all_tissue: bool = False
+    """Whether every patch was used, however pale. New slides are then read the same way."""
     split_hash: str
     slides: dict[str, SlideRecord]
     folds: int | None = Field(None, ge=2)

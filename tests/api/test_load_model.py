@@ -12,7 +12,7 @@ from PIL import Image
 from support import state
 from support.files import PINK, PURPLE, WHITE, canvas, make_cohort, write, write_slide
 
-from benchmark import UserError, load_model
+from benchmark import UserError, load_model, run
 from benchmark.prediction import predict
 
 [RUN] = (Path(__file__).parents[1] / "stored/format1").glob("runs/mine/tiny/*")
@@ -51,6 +51,20 @@ def test_it_agrees_with_predict_on_tissue_and_glass(model, tmp_path):
     assert mask.sum() > 40_000 and (halved != mask).sum() < 20
     assert not probabilities[1, :, 1024:].any()
     assert model.predict(pixels, 0.5, skip_glass=False)[1].all()
+
+
+def test_a_model_of_a_cohort_that_is_all_tissue_sees_pale_patches_too(root, tmp_path):
+    results = run(
+        data=make_cohort(root, 3, "all_tissue = true"),
+        scale="demo",
+        models="unet",
+        settings={"steps": 1},
+        workdir=tmp_path,
+    )
+    folder, pale = results.scores.run[0], canvas(512, 256, WHITE)
+    assert load_model(folder).predict(pale, 1)[1].all()
+    [row] = predict(folder, write_slide(tmp_path / "pale.tif", pale), tmp_path / "out").slides
+    assert row["tissue_mm2"] == pytest.approx(0.512 * 0.256, rel=0.02)
 
 
 def test_bare_glass_is_background(model):

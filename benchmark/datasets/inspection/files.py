@@ -95,7 +95,7 @@ def _unlabelled(file: LabelFile, card: Card) -> int:
 
 
 def _image(path: Path, card: Card | None, frame: Frame | None) -> dict[str, Any]:
-    if card is None:
+    if card is None or card.instance_masks:  # Objects' numbers are no classes.
         return {"areas": stored_areas(path, frame)}
     unlabelled = _unlabelled(LabelFile(path), card)
     with closing(LabelImage(path, card.class_map(), frame, unlabelled)) as image:

@@ -16,6 +16,7 @@ from benchmark.datasets.splits import SUBSETS
 from benchmark.palette import class_colours
 from benchmark.parallel import for_each
 from benchmark.storage import atomic_write_text
+from benchmark.text import columns
 from benchmark.workspace import Workspace
 
 
@@ -113,13 +114,7 @@ def verdict(cohort: Cohort) -> str:
 
 
 def summary(cohort: Cohort) -> str:
-    table = totals(cohort)
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    lines = [f"{cohort.card.name} in {cohort.card.root}", ""]
-    lines += [
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-        for name, *cells in table
-    ]
+    lines = [f"{cohort.card.name} in {cohort.card.root}", "", columns(totals(cohort), right=True)]
     problems = sorted(cohort.problems, key=lambda problem: not problem.blocking)
     listed = "\n".join(f"{'Problem' if each.blocking else 'Note'}: {each}" for each in problems)
     paragraphs = ["\n".join(lines), listed, unknown_patients(cohort.entries), verdict(cohort)]
