@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from baselines.losses import IGNORED
+from baselines.options import Options
 from baselines.registry import ModelSpec
 from baselines.scale import Scale
 from baselines.segmenter import FEATURE_WIDTH, Segmenter
-from gncaf.encoders import ENCODERS
+from baselines.simulated_gpu import simulate
+from gncaf.encoders import ENCODERS, PatchEncoder
 from gncaf.graph import diamond
 
-CLASSES, BATCH = 4, 2
+CLASSES, BATCH, GPU_BATCH = 4, 2, 16
 OVERFIT_STEPS, OVERFIT_ACCURACY = 300, 0.9
 
 
@@ -39,21 +42,12 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
             ) from error
         passed.append(name)
 
-    def build() -> Segmenter:
-        encoder = (
-            ENCODERS["resnet18"].build(max(scale.size, 128))
-            if model.architecture.accepts("encoder")
-            else None
-        )
-        segmenter = Segmenter(model, CLASSES, scale, encoder=encoder)
-        return segmenter.to(memory_format=torch.channels_last)
-
+    build = partial(build_untrained, model, scale)
     with torch.random.fork_rng(devices=[]), model.architecture.running():
         torch.manual_seed(0)
-        method = model.context
-        batch = example_batch(scale.size, method.reach(method.options()) if method else 1)
+        batch = example_batch(scale.size, reach_of(model))
         with checking("building"):
-            segmenter = build()
+            segmenter = build().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         with checking("shapes"):
             _check_shapes(segmenter, batch)
         with checking("gradients"):
@@ -75,17 +69,44 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
     return passed
 
 
-def example_batch(size: int, reach: int = 3) -> dict[str, Tensor]:
+def check_for_gpu(model: ModelSpec, scale: Scale) -> list[str]:
+    """What would slow the model on a GPU. What would stop it there raises `ContractError`."""
+    with torch.random.fork_rng(devices=[]), model.architecture.running():
+        batch = example_batch(scale.size, reach_of(model), GPU_BATCH)
+        found = simulate(build_untrained(model, scale), batch, model.architecture.deterministic)
+    if found.errors:
+        raise ContractError(
+            f"{model.name} at {scale.size} px fails on a simulated GPU. {' '.join(found.errors)}"
+        )
+    return found.slowdowns
+
+
+def build_untrained(
+    model: ModelSpec,
+    scale: Scale,
+    context: Options | None = None,
+    encoder: PatchEncoder | None = None,
+) -> Segmenter:
+    """A model for `example_batch`, which reads no file. If it needs an encoder, a small one."""
+    if model.architecture.accepts("encoder"):
+        encoder = encoder or ENCODERS["resnet18"].build(max(scale.size, 128))
+    return Segmenter(model, CLASSES, scale, context, encoder=encoder)
+
+
+def reach_of(model: ModelSpec, context: Options | None = None) -> int:
+    return model.context.reach(context or model.context.options()) if model.context else 0
+
+
+def example_batch(size: int, reach: int = 3, count: int = BATCH) -> dict[str, Tensor]:
     """Noisy images of two halves, whose colour tells their class."""
-    mask = (
-        torch.arange(CLASSES).view(BATCH, 1, 2).repeat_interleave(size // 2, 2).repeat(1, size, 1)
-    )
+    halves = torch.arange(2 * count).view(count, 1, 2) % CLASSES
+    mask = halves.repeat_interleave(size // 2, 2).repeat(1, size, 1)
     colours = torch.tensor([(220, 160, 200), (60, 40, 130), (200, 50, 90), (130, 140, 220)])
-    image = (colours[mask] + torch.randint(-20, 20, (BATCH, size, size, 3))).byte()
+    image = (colours[mask] + torch.randint(-20, 20, (count, size, size, 3))).byte()
     mask[:, 0] = IGNORED
     places = len(diamond(reach))
-    present = torch.arange(places).expand(BATCH, -1) % 5 != 4
-    neighbours = torch.randn(BATCH, places, FEATURE_WIDTH)
+    present = torch.arange(places).expand(count, -1) % 5 != 4
+    neighbours = torch.randn(count, places, FEATURE_WIDTH)
     return {
         "image": image,
         "wide": image.flip(2),
@@ -128,7 +149,7 @@ def _check_round_trip(
     segmenter: Segmenter, build: Callable[[], Segmenter], batch: dict[str, Tensor]
 ) -> None:
     state = {name: value.contiguous().clone() for name, value in segmenter.state_dict().items()}
-    copy = build()
+    copy = build().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     copy.load_state_dict(safetensors.torch.load(safetensors.torch.save(state)))
     if not torch.equal(_logits(segmenter, batch), _logits(copy, batch)):
         raise ContractError(

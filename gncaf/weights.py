@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,15 +25,22 @@ class HubWeights:
     repository: str
     filenames: tuple[str, ...] = ("model.safetensors",)
     gated: bool = False
+    revision: str | None = None
+    """A commit, tag or branch. Without one: the copy in the cache, or else the latest."""
 
     def cached(self) -> Path | None:
-        from huggingface_hub import try_to_load_from_cache
+        from huggingface_hub import constants, try_to_load_from_cache
 
+        # The hub ignores an id's case, and its cache does not. TRIDENT asks for MahmoodLab/uni.
+        folders = Path(constants.HF_HUB_CACHE).glob("models--*")
+        ids = sorted(each.name.removeprefix("models--").replace("--", "/") for each in folders)
+        spellings = [each for each in ids if each.lower() == self.repository.lower()]
         for name in self.filenames:
             if (file := Path(self.repository) / name).is_file():
                 return file
-            with suppress(ValueError):  # A folder's path is not a valid id.
-                if isinstance(found := try_to_load_from_cache(self.repository, name), str):
+            for spelling in spellings:
+                found = try_to_load_from_cache(spelling, name, revision=self.revision)
+                if isinstance(found, str):
                     return Path(found)
         return None
 
@@ -48,7 +54,7 @@ class HubWeights:
             raise WeightsError(f"{self.repository} holds no {' or '.join(self.filenames)}.")
         for name in self.filenames:
             try:
-                return Path(hf_hub_download(self.repository, name))
+                return Path(hf_hub_download(self.repository, name, revision=self.revision))
             except Exception as error:  # The hub's HTTP library and errors vary by release.
                 cause = type(error).__name__
         page = f"https://huggingface.co/{self.repository}"
@@ -56,6 +62,11 @@ class HubWeights:
         raise WeightsError(
             f"{self.filenames[0]} could not be downloaded from {page} ({cause}).{access}"
         )
+
+
+def commit_of(file: Path) -> str | None:
+    """The commit that a file of the hub's cache was downloaded from."""
+    return next((each.name for each in file.parents if each.parent.name == "snapshots"), None)
 
 
 def under(state: State, module: str) -> State:

@@ -75,7 +75,10 @@ def _start_from_resnet34(network: "H2Former", state: State) -> None:
     title="H2Former",
     bottleneck=Bottleneck("transformers.3", "channels_last"),
     normalisation=IMAGENET,
-    pretrained=Pretrained(HubWeights("timm/resnet34.tv_in1k"), _start_from_resnet34),
+    pretrained=Pretrained(
+        HubWeights("timm/resnet34.tv_in1k", revision="1b7b21cca82ff974d341713f777bf740c2db38c4"),
+        _start_from_resnet34,
+    ),
 )
 class H2Former(nn.Module):
     def __init__(self, num_classes: int, scale: Scale) -> None:

@@ -53,7 +53,11 @@ def _start_from_swin_tiny(network: "SwinUNet", state: State) -> None:
     bottleneck=Bottleneck("norm", "channels_last"),
     normalisation=IMAGENET,
     pretrained=Pretrained(
-        HubWeights("timm/swin_tiny_patch4_window7_224.ms_in1k"), _start_from_swin_tiny
+        HubWeights(
+            "timm/swin_tiny_patch4_window7_224.ms_in1k",
+            revision="4cc3a7275b50b53a7bec45f32c236ebe64227cff",
+        ),
+        _start_from_swin_tiny,
     ),
 )
 class SwinUNet(nn.Module):

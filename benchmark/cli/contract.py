@@ -17,7 +17,7 @@ def test_model(
     as_json: flags.Json = False,
 ) -> None:
     """Check that a model can be trained and scored here, and explain why if it cannot."""
-    from baselines.contract import ContractError, check_contract
+    from baselines.contract import ContractError, check_contract, check_for_gpu
     from baselines.plugins import load_plugins
     from baselines.registry import find_model, forms_of
     from baselines.scale import Scale
@@ -33,12 +33,16 @@ def test_model(
         for model, label in product(models, ("demo", "paper")):
             if scale in (None, label):
                 settings = NetworkOptions.at(label)
+                size = Scale(settings.size, settings.thinning)
                 check: dict[str, Any] = {"model": model.name, "scale": label, "failure": None}
+                check["slow_on_gpu"] = []
                 try:
-                    passed = check_contract(
-                        model, Scale(settings.size, settings.thinning), overfit=label == "demo"
-                    )
+                    passed = check_contract(model, size, overfit=label == "demo")
+                    check["slow_on_gpu"] = slowdowns = check_for_gpu(model, size)
+                    passed += [] if slowdowns else ["a simulated GPU"]
                     say(f"{model.name} at {label} scale passes: {', '.join(passed)}.")
+                    for slowdown in slowdowns:
+                        say(f"On a GPU: {slowdown}", "yellow")
                 except ContractError as error:
                     say(str(error), "red")
                     check["failure"] = str(error)

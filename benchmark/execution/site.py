@@ -5,15 +5,21 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from benchmark.errors import UserError, explain, read_toml
 
 JOB_FILE = "slurm-job.txt"
 """In a run's folder: the id of the job that was last submitted for it."""
 Word = Annotated[str, Field(pattern=r"^[^\s]+$")]
+RIVALS = {
+    "mem": ("memory", {"mem_per_cpu", "mem_per_gpu"}),
+    "gres": ("gpu_type", {"gpus", "gpus_per_node", "gpus_per_task"}),
+    "cpus_per_task": ("cpus", {"cpus_per_gpu"}),
+}
+"""For an option of sbatch: the key that sets it, and the options that SLURM refuses beside it."""
 
 
 class Site(BaseModel):
@@ -47,20 +53,44 @@ class Site(BaseModel):
         hours, minutes, seconds = [*fields, 0, 0][:3]
         return (int(found[1] or 0) * 24 + hours) * 60 + minutes + (seconds > 0)
 
+    @field_validator("sbatch")
+    @classmethod
+    def _as_submitit_names(cls, options: dict[str, str | bool]) -> dict[str, str | bool]:
+        return {name.lstrip("-").replace("-", "_"): value for name, value in options.items()}
+
+    @model_validator(mode="after")
+    def _asks_in_one_way(self) -> Self:
+        for key, rivals in RIVALS.values():
+            if key in self.model_fields_set and (given := rivals & self._options.keys()):
+                option = min(given).replace("_", "-")
+                raise ValueError(f"{key} clashes with {option} in [sbatch]; keep one")
+        return self
+
+    @property
+    def _options(self) -> dict[str, str | bool]:
+        return {name: value for name, value in self.sbatch.items() if value is not False}
+
     def parameters(self) -> dict[str, Any]:
-        """For submitit's `SlurmExecutor`."""
-        return self.model_dump(
-            include={"partition", "account", "qos", "constraint", "time", "setup"}
-        ) | {
-            "job_name": "gncaf-bench",
+        """For submitit's `SlurmExecutor`. An option that is false in `sbatch` is left out."""
+        own = self.model_dump(include={"partition", "account", "qos", "constraint"}) | {
             "mem": self.memory,
             "cpus_per_task": self.cpus,
             "gres": ":".join(filter(None, ["gpu", self.gpu_type, "1"])) if self.gpus else None,
+            "requeue": True,
+            "kill_on_invalid_dep": "yes",
+        }
+        own |= {name: None for name, (_, rivals) in RIVALS.items() if rivals & self._options.keys()}
+        options = {name: value for name, value in (own | self.sbatch).items() if value}
+        cpus = options.get("cpus_per_task")
+        return {
+            "job_name": "gncaf-bench",
+            "time": self.time,
+            "setup": self.setup,
             "array_parallelism": self.at_a_time,
             "stderr_to_stdout": True,
             # Since SLURM 22.05, srun does not inherit it from sbatch.
-            "srun_args": [f"--cpus-per-task={self.cpus}"],
-            "additional_parameters": {"requeue": True, "kill-on-invalid-dep": "yes", **self.sbatch},
+            "srun_args": [f"--cpus-per-task={cpus}"] if cpus else [],
+            "additional_parameters": options,
         }
 
 

@@ -33,7 +33,7 @@ class ModelPredictor(SlidePredictor):
 
     def __init__(self, model: Segmenter, inputs: Inputs, device: Device) -> None:
         self._model, self._inputs, self._device = model, inputs, device
-        self._forward: Callable[[Batch], Tensor] | None = None
+        self._compiled: Callable[[Batch], Tensor] | None = None
 
     def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
         return self.patches(PatchSet(slides, "tissue", self._inputs), progress)
@@ -47,15 +47,17 @@ class ModelPredictor(SlidePredictor):
                 yield each.slide, islice(stream, len(each))
 
     @torch.no_grad()
-    def start(self, batch: dict[str, Tensor], side: int) -> Output:
-        """Set the device working on one batch, without waiting for it."""
+    def start(self, batch: dict[str, Tensor], side: int, patches: int = 0) -> Output:
+        """Set the device working on one batch of a job of `patches`, without waiting for it."""
         inputs = self._device.send({name: batch[name] for name in self._model.inputs})
         if self._model.training:
             self._model.eval()
         with self._device.autocast():
-            if self._forward is None:
-                self._forward = self._device.compile(self._model.forward, lambda run: run(inputs))
-            logits = self._forward(inputs).float().contiguous(memory_format=torch.channels_last)
+            forward: Callable[[Batch], Tensor] = self._model.forward
+            if (device := self._device.for_inference(patches)).compiles:
+                self._compiled = self._compiled or device.compile(forward, lambda run: run(inputs))
+                forward = self._compiled
+            logits = forward(inputs).float().contiguous(memory_format=torch.channels_last)
         is_finite = logits.sum().isfinite()
         if logits.shape[-1] != side:
             logits = torch.nn.functional.interpolate(logits, side, mode="bilinear")
@@ -68,14 +70,14 @@ class ModelPredictor(SlidePredictor):
         loaded = chain(load(batches, range(len(batches)), self._device), [None])
         for number, (batch, following) in enumerate(pairwise(loaded)):
             assert batch
-            output = ahead or self.start(batch, side)
+            output = ahead or self.start(batch, side, len(patches))
             if not output.is_finite:
                 raise UserError(
                     "The model diverged: its output is not finite. Lower learning_rate."
                 )
             classes, truths = output.classes.cpu().numpy(), batch["mask"].numpy()
             # The device works on the next batch while the caller counts this one.
-            ahead = self.start(following, side) if following else None
+            ahead = self.start(following, side, len(patches)) if following else None
             progress((number + 1) / len(batches))
             if (number + 1) % BATCHES_BETWEEN_RELEASES == 0:
                 release_freed_memory()

@@ -1,5 +1,6 @@
 """Batches of fixed shape: drawn at random for training, and in order for scoring."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -20,6 +21,9 @@ from benchmark.training.recipe import AUGMENTATIONS, SAMPLINGS, Recipe
 
 SCORING_BATCH = 32
 """Fixed, since another shape could round a logit differently and so change a count."""
+
+SHARED_MEMORY_BYTES = 4 << 30
+"""Room for the largest batches that one job's loaders keep ready."""
 
 Sample = dict[str, NDArray[Any]]
 
@@ -147,16 +151,24 @@ class ScoringBatches(Dataset[dict[str, Tensor]]):
 def load(
     batches: Dataset[dict[str, Tensor]], numbers: range, device: Device
 ) -> Iterator[dict[str, Tensor]]:
-    yield from DataLoader(
+    # Tensors leave a loader through /dev/shm, of which Docker gives 64 MB. Arrays take a pipe.
+    piped = bool(device.loaders) and shutil.disk_usage("/dev/shm").free < SHARED_MEMORY_BYTES
+    for batch in DataLoader(
         batches,
         batch_size=None,
         sampler=numbers,
         num_workers=device.loaders,
+        collate_fn=_as_arrays if piped else None,
         # Workers inherit the patch set and never touch the GPU, so forking is safe and quick.
         multiprocessing_context="fork" if device.loaders else None,
         pin_memory=device.is_cuda,
         generator=torch.Generator(),  # Or it would draw from the model's random numbers.
-    )
+    ):
+        yield {name: torch.as_tensor(value) for name, value in batch.items()}
+
+
+def _as_arrays(batch: Any) -> Sample:
+    return {name: value.numpy() for name, value in batch.items()}
 
 
 def _stack(samples: list[Sample]) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 import os
 import platform
 import random
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -16,13 +17,16 @@ from torch import Tensor, nn
 from benchmark.console import say
 from benchmark.errors import UserError
 from benchmark.parallel import cores
+from benchmark.text import counted
+from benchmark.training.driver import Build, install_problem, mismatch, nvidia_gpus
 from benchmark.training.heap import keep_freed_memory
 from benchmark.training.recipe import Recipe
 
 Network = TypeVar("Network", bound=nn.Module)
 Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_LOADERS = 8
-STEPS_WORTH_COMPILING = 5_000
+STEPS_WORTH_COMPILING, PATCHES_WORTH_COMPILING = 5_000, 200_000
+"""Compiling takes a minute or two, which this much training or inference repays."""
 RECORDED_PACKAGES = (
     *("gncaf-bench", "torch", "timm", "torch-geometric", "monai", "numpy", "cykooz-resizer"),
     *("pillow", "tifffile", "openslide-bin", "shapely"),
@@ -38,10 +42,22 @@ class Device:
     bfloat16: bool = False
     compiles: bool = False
     captures: bool = False
+    can_compile: bool = False
 
     @property
     def is_cuda(self) -> bool:
         return self.name.startswith("cuda")
+
+    @property
+    def title(self) -> str:
+        """Words for it, such as "the GPU cuda:0 (NVIDIA H100)". Asking does not start CUDA."""
+        if self.is_cuda:
+            # The driver numbers GPUs in another order than CUDA, so unlike ones are all named.
+            models = " or ".join(dict.fromkeys(gpu.name for gpu in nvidia_gpus()))
+            return f"the GPU {self.name}" + (f" ({models})" if models else "")
+        if self.name == "cpu":
+            return f"the CPU ({counted(self.threads, 'thread')})"
+        return f"the device {self.name}"
 
     @property
     def precision(self) -> str:
@@ -50,7 +66,8 @@ class Device:
     @property
     def loaders(self) -> int:
         """Processes that assemble batches. A CPU's cores are better spent on the model."""
-        return min(self.threads - 1, MAX_LOADERS) if self.is_cuda else 0
+        can_fork = sys.platform == "linux"
+        return min(self.threads - 1, MAX_LOADERS) if self.is_cuda and can_fork else 0
 
     def set_up(self, recipe: Recipe, thinning: int = 1) -> "Device":
         torch.set_num_threads(self.threads)
@@ -59,16 +76,37 @@ class Device:
             has_bfloat16 = self.name == "cpu" and torch.cpu._is_avx512_bf16_supported()
             return replace(self, bfloat16=recipe.fast and has_bfloat16 and thinning == 1)
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.cuda.set_device(torch.device(self.name).index or 0)
+        generation = self._start_cuda()
         torch.use_deterministic_algorithms(recipe.deterministic)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        generation, _ = torch.cuda.get_device_capability()
+        can_compile = recipe.fast and generation >= 7
         return replace(
             self,
             bfloat16=recipe.fast and generation >= 8,
-            compiles=recipe.fast and generation >= 7 and recipe.steps >= STEPS_WORTH_COMPILING,
+            compiles=can_compile and recipe.steps >= STEPS_WORTH_COMPILING,
             captures=recipe.fast,
+            can_compile=can_compile,
         )
+
+    def for_inference(self, patches: int) -> "Device":
+        """It compiles if this many patches repay that, however long the training was."""
+        return replace(self, compiles=self.can_compile and patches >= PATCHES_WORTH_COMPILING)
+
+    def _start_cuda(self) -> int:
+        """Returns the GPU's generation, which is its major compute capability."""
+        try:
+            torch.cuda.set_device(torch.device(self.name).index or 0)
+            generation, minor = torch.cuda.get_device_capability()
+        except RuntimeError as error:
+            raise UserError(
+                f"The device {self.name!r} cannot be used: {first_line(error)} "
+                "See docs/gpu.md, or choose another with --device."
+            ) from error
+        for gpu in nvidia_gpus():
+            is_like_this = gpu.capability == 10 * generation + minor
+            if is_like_this and (problem := mismatch(gpu, Build.installed())):
+                raise UserError(problem)
+        return generation
 
     def take_over_process(self) -> None:
         """For a process that is one job's alone."""
@@ -123,12 +161,22 @@ class Device:
 
 
 def choose_devices(
-    asked: str | None, small_models: bool, jobs: int | None = None, gpus: str | None = None
+    asked: str | None,
+    small_models: bool,
+    jobs: int | None = None,
+    gpus: str | None = None,
+    trains_at_paper_scale: bool = False,
 ) -> list[Device]:
-    """One device for each job that may run at a time."""
+    """One device for each job that may run at a time.
+
+    It does not start CUDA, since a GPU in exclusive mode admits one process: the job's.
+    """
     if gpus and (asked or jobs):
         raise UserError("--gpus runs one job on each GPU. Leave out --device and --jobs.")
-    names = _gpus(gpus) if gpus else [_usable(asked)] * (jobs or 1)
+    if gpus:
+        names = _gpus(gpus)
+    else:
+        names = [_usable(asked) if asked else _default(trains_at_paper_scale)] * (jobs or 1)
     if names[0] == "cpu" and small_models:
         # Threads do not help a small model, and with one each, results do not depend on `jobs`.
         return [Device("cpu", threads=1)] * (jobs or min(cores(), MAX_LOADERS))
@@ -153,20 +201,44 @@ def first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
-def _usable(name: str | None) -> str:
-    if name is None:
-        apple = torch.backends.mps.is_available()
-        return "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
+def _default(trains_at_paper_scale: bool) -> str:
+    if not (problem := install_problem()) and torch.cuda.device_count():
+        return "cuda"
+    if torch.backends.mps.is_available():
+        return "mps"
+    if trains_at_paper_scale:
+        raise UserError(
+            f"{problem or 'No GPU was found.'}\nOn a CPU, one training at paper scale takes days. "
+            "Add --device cpu to start it anyway, or --scale demo for small models."
+        )
+    if problem:
+        say(f"{problem}\nThe CPU is used instead.", "yellow")
+    return "cpu"
+
+
+def _usable(name: str) -> str:
     try:
-        torch.empty(0, device=name)
-    except (RuntimeError, AssertionError) as error:
+        if (device := torch.device(name)).type != "cuda":
+            torch.empty(0, device=device)
+        elif str(device.index or 0) not in (present := _present_gpus()):
+            raise UserError(
+                f"The device {name!r} cannot be used: the GPUs here are "
+                f"{', '.join(present) or 'none'}."
+            )
+    except (RuntimeError, AssertionError, ImportError) as error:
         raise UserError(f"The device {name!r} cannot be used: {first_line(error)}") from None
     return name
 
 
 def _gpus(asked: str) -> list[str]:
-    present = [str(index) for index in range(torch.cuda.device_count())]
+    present = _present_gpus()
     chosen = present if asked.lower() == "all" else asked.replace(",", " ").split()
     if not chosen or not set(chosen) <= set(present):
         raise UserError(f"--gpus {asked}: the GPUs here are {', '.join(present) or 'none'}.")
     return [f"cuda:{index}" for index in dict.fromkeys(chosen)]
+
+
+def _present_gpus() -> list[str]:
+    if problem := install_problem():
+        raise UserError(problem)
+    return [str(index) for index in range(torch.cuda.device_count())]

@@ -5,14 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from benchmark.datasets.cohort import Cohort
 from benchmark.errors import UserError
 from benchmark.scoring.results import WeightsRecord
 from benchmark.storage import key, sha256
 from benchmark.training.settings import EncoderOptions, encoder_name
 from gncaf.encoders import ENCODERS, Encoder, PatchEncoder, find_encoder
-from gncaf.weights import HubWeights, WeightsError
+from gncaf.weights import HubWeights, WeightsError, commit_of
+
+if TYPE_CHECKING:  # It brings in the slide libraries, which `doctor` does without.
+    from benchmark.datasets.cohort import Cohort
 
 IMPORTED = "imported"
 """The `encoder` setting that means the features named by the cohort's card."""
@@ -47,6 +50,8 @@ class WeightsFile:
     @cached_property
     def record(self) -> WeightsRecord:
         source = self.local.name if self.local else f"{self.hub.repository}/{self.path.name}"
+        if not self.local and (commit := commit_of(self.path)):
+            source += f"@{commit}"
         return WeightsRecord(source=source, sha256=sha256(self.path))
 
     @cached_property
@@ -142,7 +147,7 @@ class Sources:
         weights = self._file(name, encoder.weights, alternative)
         return FeatureSource(name, encoder.width, size, encoder, weights, fast=fast)
 
-    def features(self, options: EncoderOptions, fast: bool, cohort: Cohort) -> FeatureSource:
+    def features(self, options: EncoderOptions, fast: bool, cohort: "Cohort") -> FeatureSource:
         if options.encoder != IMPORTED:
             return self.encoder(options, fast)
         width, imported = cohort.slides[0].index.feature_width, cohort.card.features

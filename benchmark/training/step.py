@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -14,12 +14,13 @@ from benchmark.training.device import Device, first_line
 from benchmark.training.recipe import LOSSES, OPTIMISERS, Recipe
 
 WARM_UP_STEPS = 3
-REPLAY_TOLERANCE = 1e-2
+REPLAY_TOLERANCE = 0.05
+"""Relative. A replay is exact unless the model has kernels that are not deterministic."""
 
 
 class Step:
     def __init__(self, model: Segmenter, recipe: Recipe, device: Device) -> None:
-        self._model, self._device = model, device
+        self._model, self._device, self._rate = model, device, recipe.learning_rate
         criterion = LOSSES[recipe.loss].apply
         self._loss: Callable[[Batch], Tensor] = lambda batch: model.loss(batch, criterion)
         self._run: Callable[[dict[str, Tensor]], Tensor] = self._launch
@@ -68,8 +69,7 @@ class Step:
 
     def _capture(self, batch: dict[str, Tensor], other: dict[str, Tensor]) -> None:
         inputs = {name: value.clone() for name, value in self._device.send(batch).items()}
-        with self._undone():
-            expected = self(other, 0.0, 1).clone()
+        expected = self._effects(other, batch)
         with self._undone():
             replay = record(lambda: self._launch(inputs))
 
@@ -79,9 +79,20 @@ class Step:
             return replay()
 
         self._run = run
+        for name, found in self._effects(other, batch).items():
+            if not distance(found, expected[name]) <= REPLAY_TOLERANCE:
+                raise RuntimeError(f"a replay gives other {name} than the model does")
+
+    def _effects(self, first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What two steps do. They differ in batch, rate and seed, which a replay must follow."""
         with self._undone():
-            if not torch.allclose(self(other, 0.0, 1), expected, REPLAY_TOLERANCE):
-                raise RuntimeError("a replay gives another loss than the model does")
+            weights, buffers = joined(self._model.parameters()), joined(self._model.buffers())
+            losses = [self(first, self._rate, 1).clone(), self(second, self._rate / 2, 2).clone()]
+            return {
+                "losses": joined(losses),
+                "updates": joined(self._model.parameters()) - weights,
+                "running statistics": joined(self._model.buffers()) - buffers,
+            }
 
     @contextmanager
     def _undone(self) -> Iterator[None]:
@@ -95,6 +106,18 @@ class Step:
             for parameter, state in self.optimiser.state.items():
                 for name, value in state.items():
                     value.copy_(moments[parameter][name] if parameter in moments else 0)
+
+
+def joined(tensors: Iterable[Tensor]) -> Tensor:
+    """A copy of the floating-point ones, as one vector on the host."""
+    return torch.cat([t.detach().flatten().cpu() for t in tensors if t.is_floating_point()]).float()
+
+
+def distance(found: Tensor, expected: Tensor) -> float:
+    """The length of their difference, as a share of the length of `expected`."""
+    # A mask of -inf among the buffers changes by NaN, in both.
+    difference = (found - expected).masked_fill(found.isnan() & expected.isnan(), 0)
+    return (difference.norm() / expected.nan_to_num().norm().clamp(min=1e-30)).item()
 
 
 def record(step: Callable[[], Tensor]) -> Callable[[], Tensor]:

@@ -24,21 +24,36 @@ PHIKON_V2 = {
 ENCODERS = {
     "uni": Encoder(
         partial(TimmNetwork, "vit_large_patch16_224", init_values=1e-5, dynamic_img_size=True),
-        HubWeights("MahmoodLab/UNI", PYTORCH_FILE, gated=True),
+        HubWeights(
+            "MahmoodLab/UNI",
+            PYTORCH_FILE,
+            gated=True,
+            revision="b55a5ec6cade1a39edfe6534189a9b8ca7a022f0",
+        ),
         pretrained_on_tcga=False,
         known_width=1024,
         stride=16,
     ),
     "uni2-h": Encoder(
         uni2_network,
-        HubWeights("MahmoodLab/UNI2-h", PYTORCH_FILE, gated=True),
+        HubWeights(
+            "MahmoodLab/UNI2-h",
+            PYTORCH_FILE,
+            gated=True,
+            revision="d517a8dd47902dd7c308b3c36f63bce47e7b9a43",
+        ),
         pretrained_on_tcga=False,
         known_width=1536,
         stride=14,
     ),
     "conch": Encoder(
         ConchNetwork,
-        HubWeights("MahmoodLab/conch", PYTORCH_FILE, gated=True),
+        HubWeights(
+            "MahmoodLab/conch",
+            PYTORCH_FILE,
+            gated=True,
+            revision="f9ca9f877171a28ade80228fb195ac5d79003357",
+        ),
         size=448,
         normalisation=CLIP,
         pretrained_on_tcga=False,
@@ -54,14 +69,14 @@ ENCODERS = {
     ),
     "resnet18": Encoder(
         partial(TimmNetwork, "resnet18"),
-        HubWeights("timm/resnet18.a1_in1k"),
+        HubWeights("timm/resnet18.a1_in1k", revision="491b427b45c94c7fb0e78b5474cc919aff584bbf"),
         pretrained_on_tcga=False,
         known_width=512,
         stride=1,
     ),
     "resnet34": Encoder(
         partial(TimmNetwork, "resnet34"),
-        HubWeights("timm/resnet34.a1_in1k"),
+        HubWeights("timm/resnet34.a1_in1k", revision="0e8757122c4c09b15fb9300c0fd09b3fe89e28bf"),
         pretrained_on_tcga=False,
         known_width=512,
         stride=1,

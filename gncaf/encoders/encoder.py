@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from gncaf.encoders.networks import Network
 from gncaf.pixels import IMAGENET, Normalisation, Normalise
 from gncaf.weights import HubWeights, load_weights
+
+CHUNK = 100
+"""The most images whose activations a GPU holds. A batch of neighbourhoods has hundreds."""
 
 
 class PatchEncoder(nn.Module):
@@ -30,6 +34,20 @@ class PatchEncoder(nn.Module):
         return super().train(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if pixels.is_cuda and len(pixels) > CHUNK:
+            return self.in_chunks(pixels)
+        return self._features(pixels)
+
+    def in_chunks(self, pixels: Tensor) -> Tensor:
+        """The same features and gradients. Each chunk is computed again in the backward pass."""
+        chunks = pixels.split(CHUNK)
+        if not torch.is_grad_enabled():
+            return torch.cat([self._features(each) for each in chunks])
+        # Nothing is random in evaluation mode, and a CUDA graph cannot save the generator.
+        again = partial(checkpoint, self._features, use_reentrant=False, preserve_rng_state=False)
+        return torch.cat([again(each) for each in chunks])
+
+    def _features(self, pixels: Tensor) -> Tensor:
         return self.network(self.normalise(pixels))
 
     def token_map(self, pixels: Tensor) -> Tensor:

@@ -49,9 +49,9 @@ def test_hooknet_starts_and_averages_as_keras_does():
         limit = math.sqrt(6 / (fan_in + fan_out))
         glorot = stats.uniform(-limit, 2 * limit)
         he = stats.truncnorm(-2, 2, scale=math.sqrt(2 / fan_in) / cut.std())
-        expected, synthetic = he if "coder" in name else glorot, conv.weight.detach().flatten()
-        assert stats.kstest(synthetic[:5000], expected.cdf).pvalue > 1e-5, name
-        assert synthetic.abs().max() <= 1.0001 * expected.support()[1] and not conv.bias.any(), name
+        expected, drawn = he if "coder" in name else glorot, conv.weight.detach().flatten()
+        assert stats.kstest(drawn[:5000], expected.cdf).pvalue > 1e-5, name
+        assert drawn.abs().max() <= 1.0001 * expected.support()[1] and not conv.bias.any(), name
     norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]
     assert {(each.momentum, each.eps) for each in norms} == {(0.01, 1e-3)}
 
@@ -68,4 +68,4 @@ def test_widths_that_do_not_divide_evenly_still_fit_together(name, size, thinnin
 def test_a_thinned_model_refuses_a_pretrained_start_and_names_the_fix(name, tmp_path):
     save_file({"weight": torch.zeros(1)}, start := tmp_path / "start.safetensors")
     with pytest.raises(RegistryError, match=r"thinning=7.*pretrained=false"):
-        Segmenter(find_model(name), 4, Scale(96, 7), start=start)
+        Segmenter(find_model(name), 4, Scale(96, 7), pretrained_weights=start)

@@ -1,19 +1,20 @@
 import pytest
 import torch
+from support.hub import fetched
 from torch import nn
 from torch.nn import functional
 
-from baselines import Scale, layers
+from baselines import Scale
 from baselines.backbones import dtmformer, h2former, hooknet, selfreg_unet
 from baselines.contract import ContractError, check_contract, example_batch
 from baselines.losses import cross_entropy
 from baselines.registry import Architecture, ModelSpec, RegistryError, find_model, models, register
 from baselines.segmenter import Segmenter, parameter_count
-from benchmark.settings import SCALES
+from benchmark.training.settings import NetworkOptions
 from gncaf import Bottleneck
 from gncaf.weights import WeightsError
 
-DEMO = Scale(SCALES["demo"].size, SCALES["demo"].thinning)
+DEMO = Scale(NetworkOptions.at("demo").size, NetworkOptions.at("demo").thinning)
 PARAMETERS = {
     "unet": (31_037_828, 4_200_448 + 262_144, 1024),
     "attention-unet": (34_878_768, 4_200_448 + 262_144, 1024),
@@ -62,7 +63,9 @@ def test_the_contract_catches_and_names_each_fault(fault):
         "factory": lambda _: Faulty(fault),
         "bottleneck": Bottleneck("side"),
     }
-    model = ModelSpec(Architecture(**fields), "gncaf" if "neighbours" in fault else None)
+    model = ModelSpec(
+        Architecture(**fields), find_model("unet+gncaf").context if "neighbours" in fault else None
+    )
     with pytest.raises(ContractError, match=f"fails at {fault}"):
         check_contract(model, DEMO, overfit=True)
 
@@ -80,12 +83,6 @@ def test_cross_entropy_is_torchs():
         cross_entropy(logits, mask), functional.cross_entropy(logits, mask.long(), ignore_index=255)
     )
     assert cross_entropy(logits, torch.full_like(mask, 255)) == 0
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (2, 5), (16, 16)])
-def test_the_gpus_matrix_upsampling_is_bilinear(shape):
-    x = torch.randn(2, 3, *shape)
-    torch.testing.assert_close(layers.double_by_matrices(x), layers.Bilinear2x()(x))
 
 
 def test_unet_equals_monais_given_equal_weights():
@@ -145,19 +142,22 @@ def test_auxiliary_losses_join_the_loss(name):
 def started(name, file=None):
     architecture = find_model(name).architecture
     return Segmenter(
-        find_model(name), 4, Scale(), start=file or architecture.pretrained.weights.fetch()
+        find_model(name),
+        4,
+        Scale(),
+        pretrained_weights=file or fetched(architecture.pretrained.weights),
     ).network
 
 
 def test_swin_unet_starts_both_halves_from_imagenet_and_h2former_its_resnet():
     from safetensors.torch import load_file
 
-    swin = load_file(find_model("swin-unet").architecture.pretrained.weights.fetch())
+    swin = load_file(fetched(find_model("swin-unet").architecture.pretrained.weights))
     network = started("swin-unet")
     for half in (network.encoder, network.decoder):
         assert torch.equal(half[2][1].mlp.fc1.weight, swin["layers.2.blocks.1.mlp.fc1.weight"])
         assert half[0][0].attn.relative_position_bias_table.std() > 0.2
-    resnet = find_model("h2former").architecture.pretrained.weights.fetch()
+    resnet = fetched(find_model("h2former").architecture.pretrained.weights)
     assert torch.equal(started("h2former").resnet.conv1.weight, load_file(resnet)["conv1.weight"])
     with pytest.raises(WeightsError, match="another network"):
         started("transunet", resnet)

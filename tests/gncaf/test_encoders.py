@@ -7,10 +7,13 @@ import pytest
 import timm
 import torch
 from safetensors.torch import save_file
+from support.files import write
+from support.hub import fetched
 from torch.nn import functional
 
+from benchmark.training.sources import Sources
 from gncaf.encoders import ENCODERS, find_encoder
-from gncaf.weights import WeightsError
+from gncaf.weights import HubWeights, WeightsError
 
 
 def pixels(side):
@@ -41,6 +44,8 @@ def test_the_declared_width_is_the_networks(name):
 
 @pytest.mark.parametrize("name", ["resnet18", "hf-hub:timm/resnet34.tv_in1k", "resnet34.tv_in1k"])
 def test_real_timm_weights_give_timms_features(name):
+    for file in ("config.json", "model.safetensors"):
+        fetched(HubWeights(f"timm/{name.split('/')[-1]}" + ".a1_in1k" * ("." not in name), (file,)))
     image, encoder = pixels(224), find_encoder(name)
     reference = timm.create_model(
         f"hf-hub:{encoder.weights.repository}", pretrained=True, num_classes=0
@@ -54,6 +59,7 @@ def test_real_timm_weights_give_timms_features(name):
 def test_a_real_transformers_model_gives_its_class_token():
     from transformers import AutoModel
 
+    fetched(HubWeights("facebook/dinov2-small"))
     image, encoder = pixels(224), find_encoder("facebook/dinov2-small")
     reference = AutoModel.from_pretrained("facebook/dinov2-small")(
         normalised(image)
@@ -63,7 +69,7 @@ def test_a_real_transformers_model_gives_its_class_token():
     assert loaded.token_map(image).shape == (1, 384, 16, 16)
     assert (encoder.width, encoder.pretrained_on_tcga) == (384, None)
     with pytest.raises(WeightsError, match="missing keys"):
-        encoder.load(ENCODERS["resnet18"].weights.fetch())
+        encoder.load(fetched(ENCODERS["resnet18"].weights))
 
 
 def test_uni_loads_a_local_file_of_its_architecture(tmp_path):
@@ -137,6 +143,33 @@ def test_a_folder_brings_its_own_size_and_normalisation(tmp_path):
     )
 
 
+def test_a_pinned_commit_is_found_in_the_cache_in_any_spelling_and_recorded(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    uni, folder = ENCODERS["uni"].weights, tmp_path / "models--MahmoodLab--uni"
+    write(folder / "refs/main", later := "f" * 40)
+    latest = write(folder / f"snapshots/{later}/pytorch_model.bin", "later")
+    assert uni.cached() is None and replace(uni, revision=None).cached() == latest
+    pinned = write(folder / f"snapshots/{uni.revision}/pytorch_model.bin", "pinned")
+    assert uni.fetch() == pinned
+    source = Sources({}).pretrained("uni", uni).record.source
+    assert source == f"MahmoodLab/UNI/pytorch_model.bin@{uni.revision}"
+
+
+def test_chunks_give_the_same_features_and_gradients_and_keep_no_activations(monkeypatch):
+    monkeypatch.setattr("gncaf.encoders.encoder.CHUNK", 2)
+    encoder = ENCODERS["resnet18"].build(32).requires_grad_()
+    images, found, kept = torch.cat([pixels(32) for _ in range(5)]), [], []
+    for run in (encoder, encoder.in_chunks):
+        kept.append(sizes := [])
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda each, sizes=sizes: sizes.append(each.nbytes) or each, lambda each: each
+        ):
+            features = run(images)
+        found.append([features, *torch.autograd.grad(features.sum(), list(encoder.parameters()))])
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)
+    assert sum(kept[1]) <= images.nbytes < sum(kept[0])
+
+
 class Payload:
     def __init__(self, path):
         self.path = path
@@ -146,8 +179,9 @@ class Payload:
 
 
 def test_wrong_files_are_refused_and_no_code_in_them_runs(tmp_path):
+    save_file(timm.create_model("resnet18").state_dict(), other := tmp_path / "other.safetensors")
     with pytest.raises(WeightsError, match="another network"):
-        ENCODERS["resnet34"].load(ENCODERS["resnet18"].weights.fetch())
+        ENCODERS["resnet34"].load(other)
     (tmp_path / "bad.bin").write_bytes(pickle.dumps(Payload(tmp_path / "ran"), protocol=2))
     with pytest.raises(WeightsError, match="plain tensors"):
         ENCODERS["resnet18"].load(tmp_path / "bad.bin")

@@ -7,18 +7,21 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 import torch
-from benchmark.execution.jobs import PRELOADED
 from support.files import CARD, feature, geojson, square, write, write_sparse_slide
 from support.models import EIGHT
 
 from benchmark.datasets.store import feature_file
+from benchmark.doctor.plain import PlainStep, plain_layout
 from benchmark.execution.prepare import Preparation
-from benchmark.experiment.plan import RunOptions, make_plans
-from benchmark.inference.model import Predictor
+from benchmark.experiment.options import RunOptions
+from benchmark.experiment.plan import make_plans
+from benchmark.inference.model import ModelPredictor
 from benchmark.scoring.tally import pooled_annotated
 from benchmark.training.batches import PatchSet, TrainingBatches, load
 from benchmark.training.device import choose_devices
 from benchmark.training.features import SlideEncoder
+from benchmark.training.jobs import PRELOADED
+from benchmark.training.settings import EncoderOptions
 from benchmark.training.sources import Sources
 from benchmark.training.step import Step
 from benchmark.workspace import Workspace
@@ -43,11 +46,11 @@ def planned(tmp_path_factory):
             write(root / "dataset.toml", CARD.replace("mine", f"width{width}"))
         settings = {"pretrained": False, "encoder": "resnet18"}
         settings |= {"batch_size": 4} if scale == "paper" and not GPU else {}
-        choices = RunOptions(scale, [model], seeds=[0], settings=settings)
+        choices = RunOptions(scale=scale, data=[root], models=[model], seeds=[0], settings=settings)
         workspace = Workspace.at(folder / "work")
-        [run] = make_plans("table1", choices, [str(root)], [], workspace)[0].runs
-        for slide in run.cohort.slides if run.blueprint.encoder else ():
-            rows = feature_file(slide, run.blueprint.encoder.key, 512)
+        [run] = make_plans("table1", choices, workspace)[0].runs
+        for slide in run.config.cohort.slides if run.config.model.encoder else ():
+            rows = feature_file(slide, run.config.model.encoder.key, 512)
             rows.write([np.ones((rows.count, 512))])
         [device, *_] = choose_devices(None, scale == "demo")
         preparation = Preparation.for_runs([run], "test", workspace)
@@ -87,36 +90,28 @@ def timed_job(benchmark):
     return time
 
 
-def plain_model(run, device):
-    """Float32 in the default memory layout."""
-    torch.set_num_threads(device.threads)
-    model = run.blueprint.build().to(device.name)
-    model.normalise.register_forward_hook(lambda _, __, image: image.contiguous())
-    return model
-
-
 def our_model(run, device):
     device.take_over_process()
-    device = device.set_up(run.blueprint.settings)
-    return device.place(run.blueprint.build()), device
+    device = device.set_up(run.config.recipe, run.config.model.network.thinning)
+    return device.place(run.config.model.build()), device
 
 
 def training_batches(run):
-    patches = PatchSet(run.cohort.subset("train"), "pool", run.blueprint.inputs())
-    steps = 500 if GPU else 20 if run.scale == "demo" else 1
-    return TrainingBatches(patches, run.blueprint.settings, 0), range(steps)
+    patches = PatchSet(run.config.cohort.subset("train"), "pool", run.config.model.inputs())
+    steps = 500 if GPU else 20 if run.config.scale == "demo" else 1
+    return TrainingBatches(patches, run.config.recipe, 0), range(steps)
 
 
 def plain_training(run, device):
-    """With unfused Adam. It is spared all loading."""
-    model, (batches, steps) = plain_model(run, device), training_batches(run)
-    batch, optimiser = device.send(batches[0]), torch.optim.Adam(model.parameters(), 5e-5)
+    """It is spared all loading."""
+    torch.set_num_threads(device.threads)
+    step = PlainStep(run.config.model.build(), run.config.recipe, device)
+    batches, steps = training_batches(run)
+    batch = device.send(batches[0])
 
     def train():
-        for _ in steps:
-            optimiser.zero_grad()
-            model.loss(batch).backward()
-            optimiser.step()
+        for number in steps:
+            step(batch, 5e-5, number)
         return len(steps) * len(batch["mask"])
 
     return train
@@ -124,7 +119,7 @@ def plain_training(run, device):
 
 def our_training(run, device):
     (model, device), (batches, steps) = our_model(run, device), training_batches(run)
-    step = Step(model, run.blueprint.settings, device)
+    step = Step(model, run.config.recipe, device)
     step.accelerate(batches[0], batches[1])
 
     def train():
@@ -136,8 +131,9 @@ def our_training(run, device):
 
 
 def plain_scoring(run, device):
-    model = plain_model(run, device).eval()
-    patches = PatchSet(run.cohort.subset("test"), "tissue", run.blueprint.inputs())
+    torch.set_num_threads(device.threads)
+    model = plain_layout(run.config.model.build(), device).eval()
+    patches = PatchSet(run.config.cohort.subset("test"), "tissue", run.config.model.inputs())
 
     @torch.no_grad()
     def score():
@@ -155,19 +151,20 @@ def plain_scoring(run, device):
 
 
 def our_scoring(run, device):
-    predictor = Predictor(*our_model(run, device))
-    patches = PatchSet(run.cohort.subset("test"), "tissue", run.blueprint.inputs())
-    return lambda: pooled_annotated(predictor.slides(patches)).any() and len(patches)
+    model, device = our_model(run, device)
+    predictor = ModelPredictor(model, run.config.model.inputs(), device)
+    patches = PatchSet(run.config.cohort.subset("test"), "tissue", run.config.model.inputs())
+    return lambda: pooled_annotated(predictor.patches(patches)).any() and len(patches)
 
 
 def encoding(run, device):
-    source = Sources({}).encoder(run.blueprint.settings.changed({"encoder": "uni"}, "bench"))
+    source = Sources({}).encoder(EncoderOptions(encoder="uni"))
     encoder = SlideEncoder(source, device, pretrained=False)
     source.weights = None  # Its features are stored under a name that no real run reads.
 
     def encode():
-        encoder.encode(run.cohort.slides, lambda _: None)
-        return sum(slide.index.patches for slide in run.cohort.slides)
+        encoder.encode(run.config.cohort.slides, lambda _: None)
+        return sum(slide.index.patches for slide in run.config.cohort.slides)
 
     return encode
 
