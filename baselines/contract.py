@@ -47,7 +47,7 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
         torch.manual_seed(0)
         batch = example_batch(scale.size, reach_of(model))
         with checking("building"):
-            segmenter = build().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            segmenter = build().to(memory_format=torch.channels_last)
         with checking("shapes"):
             _check_shapes(segmenter, batch)
         with checking("gradients"):
@@ -149,7 +149,7 @@ def _check_round_trip(
     segmenter: Segmenter, build: Callable[[], Segmenter], batch: dict[str, Tensor]
 ) -> None:
     state = {name: value.contiguous().clone() for name, value in segmenter.state_dict().items()}
-    copy = build().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    copy = build().to(memory_format=torch.channels_last)
     copy.load_state_dict(safetensors.torch.load(safetensors.torch.save(state)))
     if not torch.equal(_logits(segmenter, batch), _logits(copy, batch)):
         raise ContractError(

@@ -87,7 +87,7 @@ def scattered_values(name: str, arguments: Any) -> int:
 
 class _Watch(TorchDispatchMode):
     def __init__(self, deterministic: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.findings, self.last, self.left_gpu = Findings(), "", False
         self._deterministic = deterministic
 

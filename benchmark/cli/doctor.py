@@ -31,7 +31,7 @@ def doctor(
     with flags.keeping_stdout_clean():
         load_plugins(plugins or [])
         specs = [find_model(name) for name in flags.names(models)] or default_models()
-        report = checkup(specs, scale and scale.value, device, out, _show_latest)
+        report = checkup(specs, scale.value if scale else None, device, out, _show_latest)
     if as_json:
         flags.print_json(report.model_dump())
     if report.failures:

@@ -7,6 +7,7 @@ import torch
 from support.models import EIGHT
 
 from baselines.registry import find_model
+from benchmark.inference.model import ModelPredictor
 from benchmark.training import step
 from benchmark.training.device import Device
 from benchmark.training.model_config import ModelConfig
@@ -115,3 +116,13 @@ def test_on_a_gpu_the_fast_step_is_taken_repeats_exactly_and_follows_the_plain_o
     first, second = (trained(fast, f"{name}+gncaf") for _ in range(2))
     assert first[2] == ["compiled", "captured"] and torch.equal(first[0], second[0])
     assert first[1] == pytest.approx(trained(plain, f"{name}+gncaf")[1], rel=0.1)
+
+
+def test_inference_compiles_once_and_only_for_a_large_job(monkeypatch):
+    compiled, config = [], configured("unet")
+    monkeypatch.setattr(torch, "compile", lambda run, **_: compiled.append(run) or run)
+    after_long_training = Device("cpu", 1, compiles=True, can_compile=True)
+    predictor = ModelPredictor(config.build(), config.inputs(), after_long_training)
+    for patches, times in ((20_000, 0), (10**6, 1), (10**6, 1)):
+        predictor.start(config.example_batch(2), 32, patches)
+        assert len(compiled) == times
