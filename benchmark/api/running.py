@@ -9,7 +9,7 @@ from benchmark.api.results import data_frame
 from benchmark.api.state import api_call
 from benchmark.console import say
 from benchmark.errors import UserError
-from benchmark.execution.launch import Executor, launch, store_experiment
+from benchmark.execution.launch import Executor, launch, store_experiment, unfinished
 from benchmark.execution.local import Local
 from benchmark.execution.site import read_site
 from benchmark.execution.slurm import Slurm
@@ -139,6 +139,11 @@ def run(
     workspace, whole = Workspace.at(workdir, cache), find_suite(str(suite))
     executor = _executor(options.scale, device, jobs, gpus, slurm)
     plans = make_plans(str(suite), options, workspace)
+    if isinstance(executor, Local) and (left := unfinished(plans)):
+        if options.scale == "paper" and not all(each.is_trained for each in left):
+            choose_devices(device, False, jobs, gpus, trains_at_paper_scale=True)
+        places = " and ".join(dict.fromkeys(each.title for each in executor.devices))
+        say(f"Running on {places}, {executor.at_a_time} at a time.")
     # Stored first, so that `status` and `report` can follow the work.
     say(f"The experiment is {store_experiment(whole, plans, name).name}.")
     tables = launch(plans, executor)

@@ -12,7 +12,8 @@ from PIL import Image
 from support import state
 from support.files import PINK, PURPLE, WHITE, canvas, make_cohort, write, write_slide
 
-from benchmark import UserError, load_model, run
+import benchmark
+from benchmark import UserError, load_model
 from benchmark.prediction import predict
 
 [RUN] = (Path(__file__).parents[1] / "stored/format1").glob("runs/mine/tiny/*")
@@ -54,7 +55,7 @@ def test_it_agrees_with_predict_on_tissue_and_glass(model, tmp_path):
 
 
 def test_a_model_of_a_cohort_that_is_all_tissue_sees_pale_patches_too(root, tmp_path):
-    results = run(
+    results = benchmark.run(
         data=make_cohort(root, 3, "all_tissue = true"),
         scale="demo",
         models="unet",
