@@ -103,6 +103,7 @@ def _encoders() -> Listing:
 
 
 def _suites() -> Listing:
-    from benchmark.experiment.suite import built_in_suites, find_suite
+    from benchmark.experiment.suite import find_suite
+    from benchmark.studies.study import built_in_suites
 
     return [{"name": name, "title": find_suite(name).title} for name in built_in_suites()]

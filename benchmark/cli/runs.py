@@ -1,7 +1,7 @@
 """`run`, and `fetch`, which gets its weights beforehand."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -55,7 +55,9 @@ def run(
     from benchmark.training.device import choose_devices
     from benchmark.workspace import Workspace
 
-    asked = flags.model_options(scale, models, changes, encoder, weights, plugins) | {
+    asked: dict[str, Any] = flags.model_options(
+        scale, models, changes, encoder, weights, plugins
+    ) | {
         "rows": flags.names(rows),
         "seeds": flags.seeds(seeds),
         "folds": folds,
@@ -73,7 +75,13 @@ def run(
             plans = make_plans(suite, options, Workspace.at(workdir, cache), dry_run=True)
         show_plans(plans, devices, timed, as_json)
         return
-    where = {"device": device, "jobs": jobs, "gpus": gpus, "slurm": slurm, "cache": cache}
+    where: dict[str, Any] = {
+        "device": device,
+        "jobs": jobs,
+        "gpus": gpus,
+        "slurm": slurm,
+        "cache": cache,
+    }
     try:
         with flags.keeping_stdout_clean():
             results = running.run(suite, name=name, workdir=workdir, **asked | where)

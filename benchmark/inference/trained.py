@@ -36,7 +36,8 @@ class TrainedRun(SlidePredictor):
         load_trained_weights(folder, model := self.config.build(pretrained=False))
         check_outputs(folder, model, self.config)
         frozen = self.config.frozen_encoder
-        self._encoder = SlideEncoder(frozen, device) if frozen else None
+        # Compiling an encoder repays itself over a cohort, and not over a few new slides.
+        self._encoder = SlideEncoder(frozen, device, compiles=False) if frozen else None
         self._set_up = partial(device.set_up, recipe, network.thinning)
         device = self._set_up()
         self._predictor = ModelPredictor(device.place(model), self.config.inputs(), device)

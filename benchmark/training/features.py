@@ -56,11 +56,14 @@ class _Images(Dataset[dict[str, Tensor]]):
 class SlideEncoder:
     """How it runs depends on the encoder and the device alone, so that sharding changes nothing."""
 
-    def __init__(self, source: FeatureSource, device: Device, pretrained: bool = True) -> None:
+    def __init__(
+        self, source: FeatureSource, device: Device, pretrained: bool = True, compiles: bool = True
+    ) -> None:
         device = device.set_up(Recipe(fast=source.fast))
         network = device.place(source.build(pretrained))
         is_large = sum(each.numel() for each in network.parameters()) > PARAMETERS_WORTH_COMPILING
-        self._source, self._device = source, device if is_large else replace(device, compiles=False)
+        device = replace(device, compiles=device.compiles and compiles and is_large)
+        self._source, self._device = source, device
         blank = torch.zeros(BATCH, source.size, source.size, 3, dtype=torch.uint8)
         with torch.no_grad(), device.autocast():
             self._network: Callable[[Tensor], Tensor] = self._device.compile(
