@@ -1,4 +1,4 @@
-"""Backbones and context methods, and the registry that holds them and yours."""
+"""Backbones and context methods, and the registry of built-in and plugin models."""
 
 from baselines.backbones import (  # noqa: F401 (importing an architecture registers it)
     attention_unet,

@@ -22,11 +22,11 @@ OVERFIT_STEPS, OVERFIT_ACCURACY = 300, 0.9
 
 
 class ContractError(Exception):
-    pass
+    """A model failed one of the checks."""
 
 
 def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
-    """The names of the checks that passed. The first that fails raises `ContractError`."""
+    """Run the checks and return their names. The first that fails raises `ContractError`."""
     passed: list[str] = []
 
     @contextmanager
@@ -70,7 +70,7 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
 
 
 def check_for_gpu(model: ModelSpec, scale: Scale) -> list[str]:
-    """What would slow the model on a GPU. What would stop it there raises `ContractError`."""
+    """List what would slow the model on a GPU. Raises `ContractError` if it would fail there."""
     with torch.random.fork_rng(devices=[]), model.architecture.running():
         batch = example_batch(scale.size, reach_of(model), GPU_BATCH)
         found = simulate(build_untrained(model, scale), batch, model.architecture.deterministic)
@@ -87,7 +87,7 @@ def build_untrained(
     context: Options | None = None,
     encoder: PatchEncoder | None = None,
 ) -> Segmenter:
-    """A model for `example_batch`, which reads no file. If it needs an encoder, a small one."""
+    """Build a model with random weights for `example_batch`. The default encoder is ResNet-18."""
     if model.architecture.accepts("encoder"):
         encoder = encoder or ENCODERS["resnet18"].build(max(scale.size, 128))
     return Segmenter(model, CLASSES, scale, context, encoder=encoder)

@@ -54,7 +54,7 @@ class TransposedUp(nn.Module):
 
 
 def init_linear(module: nn.Module) -> None:
-    """The usual start of a transformer's linear layers, for `Module.apply`."""
+    """The usual initialisation of a transformer's linear layers, for `Module.apply`."""
     if isinstance(module, nn.Linear):
         nn.init.trunc_normal_(module.weight, std=0.02)
         if module.bias is not None:
@@ -62,7 +62,7 @@ def init_linear(module: nn.Module) -> None:
 
 
 def require_full_width(scale: Scale) -> None:
-    """Refuse a pretrained start for a thinned network."""
+    """Refuse pretrained weights for a thinned network."""
     if scale.thinning > 1:
         raise RegistryError(
             f"Pretrained weights do not fit a model with thinning={scale.thinning}. "

@@ -7,7 +7,7 @@ from torch import Tensor
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 IGNORED = 255
-"""The value of a mask's pixels that count for nothing."""
+"""The mask value of pixels that losses and scores ignore."""
 
 
 def cross_entropy(logits: Tensor, mask: Tensor) -> Tensor:

@@ -63,6 +63,8 @@ def _load_installed() -> None:
     for entry_point in metadata.entry_points(group=ENTRY_POINTS):
         spec = importlib.util.find_spec(entry_point.module.partition(".")[0])
         if not spec:
-            raise RegistryError(f"The plugin {entry_point.value} is not installed whole.")
+            raise RegistryError(
+                f"The plugin {entry_point.value} cannot be found. Install it again."
+            )
         folder = next(iter(spec.submodule_search_locations or ()), None)
         load(Plugin(entry_point.module, Path(folder or str(spec.origin)).resolve()))

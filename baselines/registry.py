@@ -54,13 +54,13 @@ class Architecture:
     plugin: Plugin | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process runs the plugin's pinned code, or is sent what a script defined."""
+        """Pickle by name and plugin; or by value, if a script or notebook defined the model."""
         if self.plugin and not self.plugin.module:
             return _from_script, (cloudpickle.dumps(vars(self) | {"plugin": None}), self.plugin)
         return _from_registry, (self.name, self.plugin)
 
     def running(self) -> AbstractContextManager[None]:
-        """The context in which its code finds its own modules."""
+        """A context manager within which its plugin's own modules can be imported."""
         return self.plugin.running() if self.plugin else nullcontext()
 
     @property

@@ -46,7 +46,10 @@ class NodeFeatures(nn.Module):
 
 
 class Segmenter(nn.Module):
-    """With `fine_tune`, `neighbours` holds images, which `encoder` learns to read."""
+    """A registered network with its normalisation, context method and losses.
+
+    With `fine_tune`, `neighbours` holds images, and `encoder` is trained too.
+    """
 
     def __init__(
         self,
@@ -97,7 +100,7 @@ class Segmenter(nn.Module):
 
 
 def parameter_count(model: ModelSpec) -> int:
-    """At paper scale, with four classes and UNI."""
+    """The number of parameters at paper scale, with four classes and UNI."""
     with torch.device("meta"):
         encoder = ENCODERS["uni"].build() if model.architecture.accepts("encoder") else None
         return sum(

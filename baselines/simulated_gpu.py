@@ -29,8 +29,8 @@ NOT_DETERMINISTIC = (
     *("_ctc_loss_backward", "put", "put_", "histc"),
 )
 """Kernels that raise on a GPU, by the documentation of `torch.use_deterministic_algorithms`."""
-MOST_SCATTERED = 10_000_000
-"""In one step. A deterministic scatter of single values sorts them all."""
+MAX_SCATTERED = 10_000_000
+"""Values in one step. A deterministic scatter of single values sorts them all."""
 
 
 @dataclass
@@ -43,13 +43,13 @@ class Findings:
 
 def simulate(model: Segmenter, batch: Batch, deterministic: bool = True) -> Findings:
     """Find what would fail or be slow on a GPU. This uses up `model`, which loses its values."""
-    watch = _Watch(deterministic)
-    errors, slowdowns = watch.findings.errors, watch.findings.slowdowns
+    checker = _OperationChecker(deterministic)
+    errors, slowdowns = checker.findings.errors, checker.findings.slowdowns
     with _simulated_cuda(deterministic):
         _move(model)
         inputs = {name: _on_gpu(value) for name, value in batch.items()}
         try:
-            with watch:
+            with checker:
                 with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
                     loss = model.train().loss(inputs)
                 _backward(loss)
@@ -57,21 +57,21 @@ def simulate(model: Segmenter, batch: Batch, deterministic: bool = True) -> Find
                     model.eval()(inputs)
         except (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException):
             slowdowns.append(
-                f"It reads a value, or makes a shape from values ({watch.last}), so its step "
+                f"It reads a value, or makes a shape from values ({checker.last}), so its step "
                 "cannot be captured. What follows that could not be checked."
             )
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-            if watch.left_gpu or isinstance(error, fake_tensor.UnsupportedOperatorException):
+            if checker.left_gpu or isinstance(error, fake_tensor.UnsupportedOperatorException):
                 slowdowns.append(f"It could not be checked to the end ({cause}).")
             else:
                 errors.append(f"It raises {cause}")
-    if deterministic and watch.findings.scattered > MOST_SCATTERED:
+    if deterministic and checker.findings.scattered > MAX_SCATTERED:
         slowdowns.append(
-            f"A step scatters {watch.findings.scattered / 1e6:.0f} million values, which is slow "
+            f"A step scatters {checker.findings.scattered / 1e6:.0f} million values, which is slow "
             "when deterministic. If it upsamples, use the layers of baselines.upsampling."
         )
-    return watch.findings
+    return checker.findings
 
 
 def scattered_values(name: str, arguments: Any) -> int:
@@ -85,7 +85,7 @@ def scattered_values(name: str, arguments: Any) -> int:
     return arguments[0].numel() if is_nearest else 0
 
 
-class _Watch(TorchDispatchMode):
+class _OperationChecker(TorchDispatchMode):
     def __init__(self, deterministic: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.findings, self.last, self.left_gpu = Findings(), "", False
@@ -98,7 +98,7 @@ class _Watch(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         self.findings.scattered += scattered_values(name, args)
         if self._deterministic and name in NOT_DETERMINISTIC:
-            _note(
+            _add_once(
                 self.findings.errors,
                 f"{name} has no deterministic form on a GPU. Replace it, or register the model "
                 "with deterministic=False.",
@@ -110,7 +110,7 @@ class _Watch(TorchDispatchMode):
         )
         if on_host and any(each.is_cuda for each in tensors):
             self.left_gpu |= is_copy and result.is_cpu
-            _note(
+            _add_once(
                 self.findings.slowdowns,
                 f"It copies between the host and the GPU ({name}), so its step cannot be "
                 "captured. Keep constants in buffers.",
@@ -118,7 +118,7 @@ class _Watch(TorchDispatchMode):
         return result
 
 
-def _note(findings: list[str], text: str) -> None:
+def _add_once(findings: list[str], text: str) -> None:
     if text not in findings:
         findings.append(text)
 

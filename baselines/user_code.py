@@ -18,16 +18,16 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, ClassVar
 
-OWN_PACKAGES = [
-    Path(__file__).resolve().parents[1] / n for n in ("baselines", "benchmark", "gncaf")
-]
+_ROOT = Path(__file__).resolve().parents[1]
+MODEL_PACKAGES = [_ROOT / "baselines", _ROOT / "gncaf"]
+OWN_PACKAGES = [*MODEL_PACKAGES, _ROOT / "benchmark"]
 SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 LIBRARY_DIGEST = hashlib.sha256(
     b"\0".join(
-        file.read_bytes() for each in OWN_PACKAGES[::2] for file in sorted(each.rglob("[!.]*.py"))
+        file.read_bytes() for each in MODEL_PACKAGES for file in sorted(each.rglob("[!.]*.py"))
     )
 ).hexdigest()[:20]
-"""Of the source of `baselines` and `gncaf`, as this process imported it."""
+"""A hash of the source of `baselines` and `gncaf`, as this process imported it."""
 
 running_plugin: ContextVar["Plugin | None"] = ContextVar("running_plugin", default=None)
 
@@ -55,7 +55,7 @@ class Plugin:
 
     def __post_init__(self) -> None:
         self._modules: dict[str, ModuleType] = {}
-        self._served: set[str] = set()
+        self._module_names: set[str] = set()
         self._written: set[Path] = set()
         self._paths = [str(self.root)] if self.file or not self.module else []
         self._added_paths: list[str] = []
@@ -65,7 +65,7 @@ class Plugin:
 
     @property
     def digest(self) -> str:
-        """A hash of the content of all its files, wherever they lie."""
+        """A hash of the content of all its files, whatever their paths."""
         sources = (hashlib.sha256(source).hexdigest() for source in self.sources.values())
         return hashlib.sha256(
             "".join(sorted([*sources, *self.opened.values()])).encode()
@@ -93,24 +93,24 @@ class Plugin:
         self, name: str, path: Sequence[str] | None = None, _target: object = None
     ) -> ModuleSpec | None:
         """The import system's hook. Only an installed library wins over the plugin's folder."""
-        if path is not None and name.partition(".")[0] not in self._served:
+        if path is not None and name.partition(".")[0] not in self._module_names:
             return None
         others = (each for each in sys.meta_path if not isinstance(each, Plugin))
         spec = next(filter(None, (each.find_spec(name, path) for each in others)), None)
         if path is None and not (spec and self._is_installed(spec)):
-            is_own = spec and spec.origin and not self._is_ambient(Path(spec.origin))
+            is_own = spec and spec.origin and not self._is_on_import_path(Path(spec.origin))
             beside = None if is_own else PathFinder.find_spec(name, self._paths)
             spec = beside if beside and beside.origin else spec
         if spec and not self._is_installed(spec):
-            self._served.add(name)
+            self._module_names.add(name)
             if isinstance(spec.loader, SourceFileLoader):
                 spec.loader = self.loader(name, Path(spec.loader.path))
         return spec
 
     def loader(self, name: str, file: Path) -> SourceFileLoader:
-        self._served.add(name)
+        self._module_names.add(name)
         if (file := file.resolve()) not in self.sources:
-            with _unnoticed():
+            with _untracked():
                 self.sources[file] = file.read_bytes()
         return _PinnedLoader(name, file, self.sources[file])
 
@@ -138,17 +138,20 @@ class Plugin:
         if (other := Plugin._active) is self:
             return
         if other:
-            other._modules = {n: sys.modules.pop(n) for n in other._served if n in sys.modules}
+            other._modules = {
+                n: sys.modules.pop(n) for n in other._module_names if n in sys.modules
+            }
             sys.path[:] = [each for each in sys.path if each not in other._added_paths]
         Plugin._active = self
         sys.modules.update(self._modules)
-        self._ambient_paths = {Path(each).resolve() for each in sys.path}
+        self._import_paths = {Path(each).resolve() for each in sys.path}
         self._added_paths = [each for each in self._paths if each not in sys.path]
         sys.path += self._added_paths
 
-    def _is_ambient(self, module: Path) -> bool:
+    def _is_on_import_path(self, module: Path) -> bool:
         """Whether it was found only because of the current folder or PYTHONPATH."""
-        return module.resolve().parents[module.stem == "__init__"] in self._ambient_paths
+        is_package = module.stem == "__init__"
+        return module.resolve().parents[1 if is_package else 0] in self._import_paths
 
     def _is_installed(self, spec: ModuleSpec) -> bool:
         places = [spec.origin] if spec.has_location else spec.submodule_search_locations or ()
@@ -193,7 +196,7 @@ def _listen_for_opened_files() -> None:
         if event == "open" and (plugin := running_plugin.get()):
             path, _, flags = arguments
             if not isinstance(path, int):
-                with _unnoticed():
+                with _untracked():
                     is_written = bool(flags & (os.O_WRONLY | os.O_RDWR))
                     plugin.note_opened(Path(os.fsdecode(path)), is_written)
 
@@ -201,7 +204,7 @@ def _listen_for_opened_files() -> None:
 
 
 @contextmanager
-def _unnoticed() -> Iterator[None]:
+def _untracked() -> Iterator[None]:
     token = running_plugin.set(None)
     try:
         yield

@@ -1,4 +1,4 @@
-"""A benchmark suite for whole-slide segmentation, built around the GNCAF paper.
+"""A benchmark suite for whole-slide segmentation.
 
 docs/python.md describes these names. Each is imported at its first use, since torch loads slowly.
 """

@@ -16,7 +16,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 class ProgressCallback(Protocol):
     def __call__(self, done: float, detail: str = "", /) -> None:
-        """Take the share of the work that is done, and any words to show beside it."""
+        """Take the share of the work that is done, and any text to show beside it."""
 
 
 def say(message: str, style: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Mistakes that a user can mend, as opposed to faults of the program."""
+"""Mistakes that a user can fix, as opposed to faults of the program."""
 
 import sys
 import tomllib
@@ -17,18 +17,18 @@ class UserError(Exception):
 def is_users_mistake(error: BaseException) -> bool:
     # The model packages' errors can only have been raised if those packages are loaded, and
     # loading them here would bring in torch.
-    elsewhere = {
+    model_errors = {
         "gncaf.weights": "WeightsError",
         "baselines.registry": "RegistryError",
         "baselines.user_code": "ChangedCodeError",
     }
-    loaded = [getattr(sys.modules[m], name) for m, name in elsewhere.items() if m in sys.modules]
+    loaded = [getattr(sys.modules[m], name) for m, name in model_errors.items() if m in sys.modules]
     return isinstance(error, (UserError, OSError, *loaded))
 
 
 @contextmanager
 def reading(path: object, kind: str) -> Iterator[None]:
-    """Libraries meet a broken file with errors of every type. All of them mean the same here."""
+    """Turn any error that a library raises for a broken file into a `UserError`."""
     try:
         yield
     except UserError:
@@ -47,9 +47,9 @@ def read_toml(file: Path, kind: str, max_mib: int = 1) -> dict[str, Any]:
 
 
 def explain(error: ValidationError) -> str:
-    """Pydantic's findings on one line."""
-    findings = []
+    """Pydantic's error messages on one line."""
+    messages = []
     for found in error.errors()[:8]:
         place, cause = ".".join(map(str, found["loc"])), found["msg"].removeprefix("Value error, ")
-        findings.append(f"{place}: {cause}" if place else cause)
-    return "; ".join(findings)
+        messages.append(f"{place}: {cause}" if place else cause)
+    return "; ".join(messages)

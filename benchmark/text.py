@@ -1,4 +1,4 @@
-"""Text for people and for spreadsheets. Users' words are never left to be run as a formula."""
+"""Text for people and for spreadsheets. Users' text is escaped, so it never runs as a formula."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def some(names: Iterable[str], most: int = 8) -> str:

@@ -1,4 +1,4 @@
-"""Where things lie in a work directory."""
+"""The layout of a work directory."""
 
 import re
 from dataclasses import dataclass
@@ -42,11 +42,11 @@ class Workspace:
         return self.root / "runs" / slug(dataset) / slug(model)
 
     def scoring(self, dataset: str, model: str, seed: int, scoring_key: str) -> Path:
-        """For counts that are not a run's own: on another cohort, or of another program."""
+        """The folder of scores on another cohort, or of another program's predictions."""
         return self.root / "scores" / slug(dataset) / slug(model) / f"seed{seed}-{scoring_key}"
 
     def run_folders(self) -> list[Path]:
-        """Of all its runs and scorings."""
+        """The folders of all runs and scorings."""
         kinds = self.root / "runs", self.root / "scores"
         return [folder for kind in kinds for folder in sorted(kind.glob("*/*/seed*/"))]
 

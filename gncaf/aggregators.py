@@ -28,7 +28,7 @@ class GraphOptions:
     @property
     def reach(self) -> int:
         """The equation's GCN needs the degrees of the outermost patches, and so one ring more."""
-        return self.hops + (self.aggregation == "gcn")
+        return self.hops + 1 if self.aggregation == "gcn" else self.hops
 
     def build(self, feature_width: int, out_width: int) -> nn.Module:
         if self.hops < 1:
@@ -39,7 +39,8 @@ class GraphOptions:
         return kind(feature_width, out_width, self).apply(_preserve_variance)
 
     def embedding(self, inputs: int, outputs: int) -> nn.Sequential:
-        return nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(0.25 * self.dropout))
+        dropout = nn.Dropout(0.25 if self.dropout else 0.0)
+        return nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), dropout)
 
     def output(self, inputs: int, outputs: int) -> nn.Sequential:
         hidden = self.width * (self.hops + 1)
@@ -85,9 +86,8 @@ class SoftmaxAggregator(GraphAggregator):
         for depth in range(options.hops):
             layer = GENConv(width, width, aggr="softmax", learn_t=True, num_layers=2, norm="layer")
             if depth > 0:
-                layer = DeepGCNLayer(
-                    layer, nn.LayerNorm(width), nn.ReLU(), "res", 0.1 * options.dropout
-                )
+                dropout = 0.1 if options.dropout else 0.0
+                layer = DeepGCNLayer(layer, nn.LayerNorm(width), nn.ReLU(), "res", dropout)
             self.layers.append(layer)
         self.output = options.output(width * (options.hops + 1), out_width)
 
@@ -150,7 +150,7 @@ class PoolingAggregator(nn.Module):
 
 
 def _preserve_variance(module: nn.Module) -> None:
-    """With PyTorch's default start, what tells patches apart fades through these layers."""
+    """He initialisation. With PyTorch's default, differences between patches fade with depth."""
     if isinstance(module, nn.Linear):
         nn.init.kaiming_normal_(module.weight)
         if module.bias is not None:

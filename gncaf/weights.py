@@ -1,4 +1,4 @@
-"""Finding and reading pretrained weights. Failure is an error, never a random start."""
+"""Finding and reading pretrained weights. A failure never falls back to random weights."""
 
 import pickle
 from collections.abc import Callable
@@ -15,7 +15,7 @@ State = dict[str, Tensor]
 
 
 class WeightsError(Exception):
-    """Weights cannot be had, or are not those of the network."""
+    """Weights could not be downloaded or read, or do not fit the network."""
 
 
 @dataclass(frozen=True)

@@ -61,11 +61,11 @@ class Clusters:
         weighted = self.members * weight
         return (weighted / (weighted.sum(1, keepdim=True) + 1e-6)).mT @ dense
 
-    def paint(self, merged: Tensor) -> Tensor:
+    def to_half_map(self, merged: Tensor) -> Tensor:
         """Merged tokens as a map of half the dense grid's side."""
         return functional.avg_pool2d(to_map(self.spread(merged)), 2)
 
-    def collect(self, half_map: Tensor) -> Tensor:
+    def from_half_map(self, half_map: Tensor) -> Tensor:
         return self.mean(to_tokens(double_nearest(half_map)))
 
 
@@ -145,18 +145,20 @@ class MergedBlock(Block):
         self.stride = stride
         self.gamma = _channel_scale(4 * width)
 
-    def forward(self, z: Tensor, clusters: Clusters, fresh: tuple[Tensor, Tensor] | None) -> Tensor:
-        """The first block after a merge reads `fresh`: the dense tokens and their scores."""
+    def forward(
+        self, z: Tensor, clusters: Clusters, unmerged: tuple[Tensor, Tensor] | None
+    ) -> Tensor:
+        """The first block after a merge reads `unmerged`: the dense tokens and their scores."""
         normed = self.norm1(z)
-        if fresh:
-            dense, scores = fresh
+        if unmerged:
+            dense, scores = unmerged
             source = functional.avg_pool2d(to_map(self.norm1(dense)), 2)
             bias = functional.avg_pool2d(to_map(scores), 2 * self.stride).flatten(2)[:, None]
             z = z + self.attention(normed, source, bias)[0]
         else:
-            z = z + self.attention(normed, clusters.paint(normed))[0]
+            z = z + self.attention(normed, clusters.to_half_map(normed))[0]
         hidden = self.widen(self.norm2(z))
-        mixed = clusters.collect(self.depthwise(clusters.paint(hidden)))
+        mixed = clusters.from_half_map(self.depthwise(clusters.to_half_map(hidden)))
         return z + self.narrow(self.gamma * hidden + mixed)
 
 
@@ -213,7 +215,7 @@ class Recover(nn.Module):
 
 
 def saliency_loss(saliency: Tensor, mask: Tensor) -> Tensor:
-    """Draw saliency to the cells that hold foreground; cells wholly ignored have no say."""
+    """Train saliency to mark the cells that hold foreground, skipping those that are ignored."""
 
     def in_any_pixel(pixels: Tensor) -> Tensor:
         return functional.max_pool2d(pixels[:, None].float(), CELL).flatten(1)
@@ -240,14 +242,14 @@ class DTMFormer(nn.Module):
         self.first = Round(width, scale.size // CELL, first=True)
         self.main = Round(width, scale.size // CELL, first=False)
         self.recover = Recover(width)
-        self.bottleneck = nn.Identity()  # `recover` runs four times, so it cannot be the one.
+        self.bottleneck = nn.Identity()  # A bottleneck must run once, unlike `recover`.
         self.decoder = nn.Sequential(
             nn.Conv2d(width, middle, 1),
             *(conv_bn_relu(middle, last), Bilinear2x()),
             *(conv_bn_relu(last, last), Bilinear2x()),
             *(nn.Conv2d(last, num_classes, 1), Bilinear2x()),
         )
-        if scale.thinning > 1:  # In narrow layers, the published start would mute the signal.
+        if scale.thinning > 1:  # In narrow layers, the published initial weights are too small.
             for layer in self.modules():
                 if isinstance(layer, nn.Linear):
                     nn.init.normal_(layer.weight, std=layer.in_features**-0.5)

@@ -65,7 +65,7 @@ class MultiScaleConv(nn.Module):
         return self.attention(torch.cat([conv(x) for conv in self.convs], dim=1))
 
 
-def _start_from_resnet34(network: "H2Former", state: State) -> None:
+def _load_resnet34(network: "H2Former", state: State) -> None:
     require_full_width(network.scale)
     network.resnet.load_state_dict(without(state, "fc"))
 
@@ -77,7 +77,7 @@ def _start_from_resnet34(network: "H2Former", state: State) -> None:
     normalisation=IMAGENET,
     pretrained=Pretrained(
         HubWeights("timm/resnet34.tv_in1k", revision="1b7b21cca82ff974d341713f777bf740c2db38c4"),
-        _start_from_resnet34,
+        _load_resnet34,
     ),
 )
 class H2Former(nn.Module):

@@ -19,11 +19,11 @@ HOOK_LEVEL = 2
 """After two doublings the context branch's pixels are as large as the target's deepest ones."""
 L2_WEIGHT = 0.001
 TRUNCATED_STD = 0.87962566
-"""Of a standard normal distribution that is cut at ±2."""
+"""The deviation of a standard normal distribution that is truncated at ±2."""
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
-    """With Keras's default start."""
+    """A convolution with Keras's default initialisation."""
     conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
     nn.init.xavier_uniform_(conv.weight)
     nn.init.zeros_(conv.get_parameter("bias"))
@@ -87,7 +87,7 @@ class HookNet(nn.Module):
         self.context = Branch(widths, depth=HOOK_LEVEL)
         self.target = Branch(widths, depth=4, hooked=widths[-1 - HOOK_LEVEL])
         self.head = _conv(widths[0], num_classes, 1)
-        if scale.thinning == 1:  # Keras's momentum. Averages this slow lag behind a demo's run.
+        if scale.thinning == 1:  # Keras's momentum, which is too slow for a short demo run.
             for layer in self.modules():
                 if isinstance(layer, nn.BatchNorm2d):
                     layer.momentum = 0.01

@@ -1,6 +1,6 @@
 """Any encoder-decoder of mmsegmentation as a model, from its mmengine config.
 
-SegFormer-B0, UPerNet and DeepLabV3+ come registered, with random starts.
+SegFormer-B0, UPerNet and DeepLabV3+ come registered, with random initial weights.
 """
 
 import copy
@@ -18,7 +18,7 @@ from gncaf import Bottleneck
 from gncaf.pixels import IMAGENET, Normalisation
 
 Config = dict[str, Any]
-SideOutputs = list[tuple[float, Tensor]]
+AuxiliaryOutputs = list[tuple[float, Tensor]]
 LAST_MAP = Bottleneck("model.backbone", index=-1)
 BATCH_NORM = {"type": "BN"}
 
@@ -35,17 +35,17 @@ class EncoderDecoder(nn.Module):
         super().__init__()
         register_all_modules()
         config = ConfigDict(_without_checkpoints(config) | {"data_preprocessor": None})
-        side_heads = _as_list(config.get("auxiliary_head"))
-        for head in (config["decode_head"], *side_heads):
+        aux_heads = _as_list(config.get("auxiliary_head"))
+        for head in (config["decode_head"], *aux_heads):
             head.update(num_classes=num_classes, out_channels=num_classes)
-        self.side_weights = [
-            _as_list(head.get("loss_decode", {}))[0].get("loss_weight", 1.0) for head in side_heads
+        self.aux_weights = [
+            _as_list(head.get("loss_decode", {}))[0].get("loss_weight", 1.0) for head in aux_heads
         ]
         model = MODELS.build(config)
         model.init_weights()
         self.model: Any = revert_sync_batchnorm(model)
 
-    def forward(self, image: Tensor) -> Tensor | tuple[Tensor, SideOutputs]:
+    def forward(self, image: Tensor) -> Tensor | tuple[Tensor, AuxiliaryOutputs]:
         maps = self.model.extract_feat(image)
 
         def logits(head: Any) -> Tensor:
@@ -55,8 +55,8 @@ class EncoderDecoder(nn.Module):
 
         if not self.training:
             return logits(self.model.decode_head)
-        side = map(logits, _as_list(getattr(self.model, "auxiliary_head", None)))
-        return logits(self.model.decode_head), list(zip(self.side_weights, side, strict=True))
+        aux = map(logits, _as_list(getattr(self.model, "auxiliary_head", None)))
+        return logits(self.model.decode_head), list(zip(self.aux_weights, aux, strict=True))
 
 
 def register_mmseg(
@@ -66,7 +66,9 @@ def register_mmseg(
     random_start: bool = False,
     **declarations: Any,
 ) -> None:
-    """`config` is a config file, or gives the `model` section for a scale.
+    """Register an mmsegmentation model.
+
+    `config` is a config file, or a function that gives the `model` section for a scale.
 
     A checkpoint that the config names is never loaded, since mmengine would unpickle it: declare
     `pretrained=`, or accept `random_start=True`. `declarations` are those of `register`.
@@ -74,7 +76,7 @@ def register_mmseg(
     declared: Config = {
         "bottleneck": LAST_MAP,
         "normalisation": IMAGENET,
-        "auxiliary_loss": _side_loss,
+        "auxiliary_loss": _auxiliary_loss,
     }
     # The gradient of adaptive pooling, which many heads use, has no deterministic GPU form.
     declared |= {"requires": "mmseg", "deterministic": False}
@@ -100,7 +102,7 @@ def register_mmseg(
         return EncoderDecoder(config(scale) if callable(config) else section, num_classes)
 
 
-def _side_loss(outputs: SideOutputs, mask: Tensor) -> Tensor:
+def _auxiliary_loss(outputs: AuxiliaryOutputs, mask: Tensor) -> Tensor:
     return sum(
         (weight * cross_entropy(logits, mask) for weight, logits in outputs),
         mask.new_zeros(()).float(),

@@ -18,7 +18,7 @@ def register_monai(
     arguments: Arguments | Callable[[Scale], Arguments],
     **declarations: Any,
 ) -> None:
-    """`network` names a class of `monai.networks.nets`; `declarations` are those of `register`."""
+    """Register the class `network` of `monai.networks.nets`. `declarations` go to `register`."""
 
     @register(name, **declarations)
     def build(num_classes: int, scale: Scale) -> nn.Module:

@@ -19,10 +19,10 @@ def semantic_consistency(features: Tensor, teacher: Tensor) -> Tensor:
     pooled = functional.avg_pool2d(teacher.detach(), teacher.shape[-1] // features.shape[-1])
     count = min(features.shape[1], teacher.shape[1])
 
-    def draw(x: Tensor) -> Tensor:
+    def random_channels(x: Tensor) -> Tensor:
         return x.index_select(1, torch.rand(x.shape[1], device=x.device).argsort()[:count])
 
-    return functional.mse_loss(draw(features), draw(pooled))
+    return functional.mse_loss(random_channels(features), random_channels(pooled))
 
 
 def internal_distillation(features: Tensor) -> Tensor:

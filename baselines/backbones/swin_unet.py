@@ -27,8 +27,8 @@ class Expand(nn.Module):
         return self.norm(x.flatten(3, 4).flatten(1, 2))
 
 
-def _start_from_swin_tiny(network: "SwinUNet", state: State) -> None:
-    """Encoder and decoder blocks both start from the checkpoint's first two of each stage."""
+def _load_swin_tiny(network: "SwinUNet", state: State) -> None:
+    """Load the first two blocks of each pretrained stage into both the encoder and the decoder."""
     import timm
     from timm.models.swin_transformer import checkpoint_filter_fn
 
@@ -57,7 +57,7 @@ def _start_from_swin_tiny(network: "SwinUNet", state: State) -> None:
             "timm/swin_tiny_patch4_window7_224.ms_in1k",
             revision="4cc3a7275b50b53a7bec45f32c236ebe64227cff",
         ),
-        _start_from_swin_tiny,
+        _load_swin_tiny,
     ),
 )
 class SwinUNet(nn.Module):
@@ -83,7 +83,7 @@ class SwinUNet(nn.Module):
         self.decoder = nn.ModuleList(pair(stage) for stage in range(3))
         self.last = nn.Sequential(nn.LayerNorm(widths[0]), Expand(widths[0], widths[0], factor=4))
         self.head = nn.Conv2d(widths[0], num_classes, 1, bias=False)
-        if scale.thinning == 1:  # In narrow layers, weights this small would mute the signal.
+        if scale.thinning == 1:  # In narrow layers, the published initial weights are too small.
             self.apply(init_linear)
 
     def forward(self, image: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from gncaf.weights import HubWeights, State, under
 
 
 def _resnet_width(scale: Scale, at_paper_scale: int) -> int:
-    """Rounded as timm's ResNetV2 rounds it."""
+    """A layer's width at this scale, rounded as timm's ResNetV2 rounds it."""
     from timm.layers import make_divisible
 
     return int(make_divisible(scale.channels(at_paper_scale)))
@@ -59,7 +59,7 @@ def _transformer(width: int) -> nn.Sequential:
     return nn.Sequential(*blocks, norm(width))
 
 
-def _start_from_hybrid_vit(network: "TransUNet", state: State) -> None:
+def _load_hybrid_vit(network: "TransUNet", state: State) -> None:
     require_full_width(network.scale)
     network.resnet.load_state_dict(under(state, "patch_embed.backbone"))
     network.embed.load_state_dict(under(state, "patch_embed.proj"))
@@ -75,9 +75,7 @@ def _start_from_hybrid_vit(network: "TransUNet", state: State) -> None:
     title="TransUNet",
     bottleneck=Bottleneck("transformer", "tokens", own_attention=True),
     normalisation=HALF,
-    pretrained=Pretrained(
-        HubWeights("timm/vit_base_r50_s16_224.orig_in21k"), _start_from_hybrid_vit
-    ),
+    pretrained=Pretrained(HubWeights("timm/vit_base_r50_s16_224.orig_in21k"), _load_hybrid_vit),
 )
 class TransUNet(nn.Module):
     def __init__(self, num_classes: int, scale: Scale) -> None:

@@ -24,10 +24,10 @@ class ContextMethod(Generic[MethodOptions]):
     reach: Callable[[MethodOptions], int]
     """The steps on the patch grid within which it needs features."""
     join: Callable[[nn.Module, Bottleneck, tuple[Tensor, ...], int, MethodOptions], nn.Module]
-    """From a backbone, its bottleneck, example inputs and the features' width, a network that
-    takes the backbone's inputs, `neighbours` and `present`."""
+    """Wraps a backbone, given its bottleneck, example inputs and the features' width. The
+    result takes the backbone's inputs, `neighbours` and `present`."""
     describe: Callable[[MethodOptions, str], str]
-    """Its sentence of a methods paragraph, given words for the features."""
+    """Writes its sentence of a methods paragraph, given a description of the features."""
     neighbours: NeighbourSource = "around"
     control_for: str | None = None
     """The method whose network it shares, if it is a control."""

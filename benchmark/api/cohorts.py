@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 
 class LoadedCohort:
-    """What `load_cohort` returns.
+    """A checked and split cohort, as `load_cohort` returns it.
 
     Attributes:
         name: The card's name.
         classes: The classes' names. A mask's value is a position among them.
-        ignore_index: The value of a mask's pixels that count for nothing: 255.
+        ignore_index: The mask value of pixels that losses and scores ignore: 255.
         mpp: The µm/px of the patches.
         patch_size: A patch's side in pixels.
     """

@@ -19,7 +19,7 @@ from benchmark.training.device import choose_devices
 
 
 class TrainedModel:
-    """What `load_model` returns.
+    """A trained model, as `load_model` returns it.
 
     Attributes:
         name: The model's name, such as "unet+gncaf".

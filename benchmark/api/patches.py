@@ -25,7 +25,7 @@ class Item(TypedDict):
 
 
 class PatchDataset(Dataset[Item]):
-    """Each process that reads it holds the files of one slide open, at most."""
+    """The selected patches of some slides. Each process keeps at most one slide open."""
 
     def __init__(self, slides: Sequence[IndexedSlide], selection: Selection) -> None:
         inputs = Inputs({"image": View(slides[0].card.patch_size)})

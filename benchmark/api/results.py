@@ -1,4 +1,4 @@
-"""Reading what a work directory holds. It takes neither slides nor torch."""
+"""Reading what a work directory holds. It needs neither slides nor torch."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -51,7 +51,7 @@ def load_results(
 
 
 def data_frame(rows: Iterable[Record]) -> "DataFrame":
-    """Without the records' nested values, which have tables of their own."""
+    """The records as a data frame, without nested values, which have tables of their own."""
     import pandas as pd
 
     flat = [{k: v for k, v in row.items() if not isinstance(v, dict | list)} for row in rows]

@@ -32,10 +32,10 @@ Location = str | Path
 
 @dataclass(frozen=True, repr=False)
 class Results:
-    """What `run` returns."""
+    """An experiment's tables and report files, as `run` returns them."""
 
     name: str
-    """Of the experiment."""
+    """The experiment's name."""
     tables: list[ResultsTable]
     files: list[Path]
 
@@ -61,7 +61,7 @@ class RunsFailedError(UserError):
     """Some runs failed. `results` has the others, and the report."""
 
     def __init__(self, results: Results) -> None:
-        failed = {each["run"]: each["message"] for each in results.failures}
+        failed = {each["run"] for each in results.failures}
         super().__init__(f"Runs that failed: {len(failed)}. The same command tries them again.")
         self.results = results
 
@@ -90,7 +90,7 @@ def run(
     workdir: Location = "work_dirs",
     cache: Location | None = None,
 ) -> Results:
-    """Check, prepare, train, score and report. Finished runs are kept, and broken ones resumed.
+    """Check, prepare, train, score and report. Finished runs are kept, interrupted ones resumed.
 
     Args:
         suite: A built-in suite or a TOML file.
@@ -106,7 +106,7 @@ def run(
         folds: Cross-validate in this many folds, and pool them.
         validate_only: Score validation slides, and never touch test slides.
         authors_labels: The cohorts whose labels are those of the paper's authors.
-        name: Of the experiment and its report. By default, the suite's.
+        name: The name of the experiment and its report. By default, the suite's.
         device: "cpu", "mps", "cuda" or "cuda:N". By default, a GPU if there is one.
         jobs: How many runs go at a time.
         gpus: "all" or, say, "0,1", to run one job on each.
@@ -136,7 +136,7 @@ def run(
         authors_labels=authors_labels,
     )
     check_name(name)
-    workspace, whole = Workspace.at(workdir, cache), find_suite(str(suite))
+    workspace, chosen_suite = Workspace.at(workdir, cache), find_suite(str(suite))
     executor = _executor(options.scale, device, jobs, gpus, slurm)
     plans = make_plans(str(suite), options, workspace)
     if isinstance(executor, Local) and (left := unfinished(plans)):
@@ -145,11 +145,13 @@ def run(
         places = " and ".join(dict.fromkeys(each.title for each in executor.devices))
         say(f"Running on {places}, {executor.at_a_time} at a time.")
     # Stored first, so that `status` and `report` can follow the work.
-    say(f"The experiment is {store_experiment(whole, plans, name).name}.")
+    say(f"The experiment is {store_experiment(chosen_suite, plans, name).name}.")
     tables = launch(plans, executor)
     # Again, for the rows that other commands have filled in since.
-    experiment = store_experiment(whole, plans, name).gathered()
-    files = write_report(experiment.name, whole.title, experiment.tables, workspace, afresh=False)
+    experiment = store_experiment(chosen_suite, plans, name).gathered()
+    files = write_report(
+        experiment.name, chosen_suite.title, experiment.tables, workspace, afresh=False
+    )
     if (results := Results(experiment.name, tables, files)).failures:
         raise RunsFailedError(results)
     return results

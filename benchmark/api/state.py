@@ -1,4 +1,4 @@
-"""Calls from a user's program, which must find its own process unchanged afterwards."""
+"""Keeping the caller's global state unchanged across a call of the Python API."""
 
 import os
 import random

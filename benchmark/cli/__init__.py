@@ -22,7 +22,7 @@ from benchmark.cli import (
 from benchmark.cli.options import StrictCommand
 
 app = typer.Typer(
-    help="Benchmarks for whole-slide segmentation, with and without GNCAF.",
+    help="Benchmarks for whole-slide segmentation, with and without context.",
     epilog="Add --debug to any command to see the traceback of an error.",
     no_args_is_help=True,
     add_completion=False,
@@ -44,7 +44,7 @@ def main() -> None:
     # Taken here, so that it can stand anywhere on any command's line.
     arguments = [each for each in sys.argv[1:] if each != "--debug"]
     warnings.filterwarnings("ignore", ".*torch.jit.script")  # Meant for torch-geometric's authors.
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Hours of work must not end on a missing glyph.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Print "?" for what it cannot encode.
         sys.stdout.reconfigure(errors="replace")
     try:
         app(arguments)

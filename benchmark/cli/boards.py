@@ -53,13 +53,13 @@ def verify(
     from benchmark.leaderboard.boards import read_boards
 
     boards, faults = read_boards(root, entries or ())
-    sound = [file for board in boards for file in board.entries]
+    verified = [file for board in boards for file in board.entries]
     if as_json:
-        flags.print_json({"verified": sound, "problems": faults})
+        flags.print_json({"verified": verified, "problems": faults})
     else:
         for fault in faults:
             print(f"Refused: {fault}")
-        print(f"Entries verified: {len(sound)}.")
+        print(f"Entries verified: {len(verified)}.")
     if faults:
         raise Exit(1)
 
@@ -83,10 +83,8 @@ def build(
         raise UserError("\n".join(["Nothing was rendered, since entries were refused:", *faults]))
     pages = render(boards, root)
     present = {file: file.read_text("utf-8") for file in pages if file.exists()}
-    if foreign := [file for file, text in present.items() if TITLE not in text]:
-        raise UserError(
-            f"{foreign[0]} is not a rendered board, and is kept. Give another --boards."
-        )
+    if others := [file for file, text in present.items() if TITLE not in text]:
+        raise UserError(f"{others[0]} is not a rendered board, and is kept. Give another --boards.")
     stale = [file for file in pages if present.get(file) != pages[file]]
     if check and stale:
         raise UserError(f"{' and '.join(map(str, stale))}: out of date. Run `leaderboard build`.")

@@ -34,19 +34,25 @@ def test_model(
             if scale in (None, label):
                 settings = NetworkOptions.at(label)
                 size = Scale(settings.size, settings.thinning)
-                check: dict[str, Any] = {"model": model.name, "scale": label, "failure": None}
-                check["slow_on_gpu"] = []
+                failure, slowdowns = None, []
                 try:
                     passed = check_contract(model, size, overfit=label == "demo")
-                    check["slow_on_gpu"] = slowdowns = check_for_gpu(model, size)
-                    passed += [] if slowdowns else ["a simulated GPU"]
+                    slowdowns = check_for_gpu(model, size)
+                    if not slowdowns:
+                        passed.append("a simulated GPU")
                     say(f"{model.name} at {label} scale passes: {', '.join(passed)}.")
                     for slowdown in slowdowns:
                         say(f"On a GPU: {slowdown}", "yellow")
                 except ContractError as error:
-                    say(str(error), "red")
-                    check["failure"] = str(error)
-                checks.append(check)
+                    say(failure := str(error), "red")
+                checks.append(
+                    {
+                        "model": model.name,
+                        "scale": label,
+                        "failure": failure,
+                        "slow_on_gpu": slowdowns,
+                    }
+                )
     if as_json:
         flags.print_json({"checks": checks})
     if any(check["failure"] for check in checks):

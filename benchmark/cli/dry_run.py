@@ -36,7 +36,7 @@ def show_plans(
         for name in runs:
             print(f"{'to do' if name in left else 'finished':8}  {name}")
         for file in files:
-            state = "cached" if file.is_cached else "not here yet"
+            state = "cached" if file.is_cached else "not cached"
             print(f"Weights of {file.name}: {file.local or file.hub.repository} ({state})")
         print(f"Runs to do: {len(left)} of {len(runs)}.")
         print(DISK.format(*map(decimal, disk.values())), flush=True)

@@ -83,7 +83,7 @@ Json = Annotated[
 
 
 class StrictCommand(TyperCommand):
-    """Refuses an option that takes one value and is given several. The last would win unseen."""
+    """Refuses a repeated single-value option, of which Typer would silently keep the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -143,7 +143,7 @@ def print_json(document: object) -> None:
 
 @contextmanager
 def keeping_stdout_clean() -> Iterator[None]:
-    """Plugins and libraries may print. That goes to standard error."""
+    """Send what plugins and libraries print to standard error."""
     with redirect_stdout(sys.stderr):
         yield
 

@@ -35,7 +35,7 @@ def report(
     from benchmark.workspace import Workspace
 
     workspace, declared = Workspace.at(workdir), flags.names(authors_labels)
-    experiment = _stored(suite, name, workdir, scale, validate_only)
+    experiment = _stored_experiment(suite, name, workdir, scale, validate_only)
     tables = experiment.tables
     check_declared(declared, [n for t in tables for c in t.columns for n in (c.name, c.stands_for)])
     if not experiment.name:
@@ -56,7 +56,7 @@ def status(
     """Show which runs are done, running, queued or failed. Exits 1 if any has failed."""
     from benchmark.execution.status import statuses
 
-    found = statuses(_stored(suite, name, workdir, scale, validate_only).tables)
+    found = statuses(_stored_experiment(suite, name, workdir, scale, validate_only).tables)
     totals = Counter(each.state for each in found)
     if as_json:
         flags.print_json({"runs": [each._asdict() for each in found], "totals": totals})
@@ -102,9 +102,7 @@ def score(
 
     workspace = Workspace.at(workdir, cache)
     cohort, *_ = load_valid_cohorts(find_cards([data]), splits or [], workspace, folds=folds)
-    model = ExternalModel(
-        name or predictions.resolve().name, seed, "demo" if scale == "demo" else "paper", saw_tcga
-    )
+    model = ExternalModel(name or predictions.resolve().name, seed, scale.value, saw_tcga)
     scored = score_predictions(
         cohort, "validation" if validate_only else "test", predictions, model, workspace
     )
@@ -114,7 +112,7 @@ def score(
     )
 
 
-def _stored(
+def _stored_experiment(
     suites: str, name: str | None, workdir: Path, scale: str | None, validate_only: bool
 ) -> "Experiment":
     from benchmark.experiment.suite import find_suite

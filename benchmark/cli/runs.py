@@ -1,7 +1,7 @@
 """`run`, and `fetch`, which gets its weights beforehand."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -55,9 +55,8 @@ def run(
     from benchmark.training.device import choose_devices
     from benchmark.workspace import Workspace
 
-    asked: dict[str, Any] = flags.model_options(
-        scale, models, changes, encoder, weights, plugins
-    ) | {
+    arguments = flags.model_options(scale, models, changes, encoder, weights, plugins)
+    arguments |= {
         "rows": flags.names(rows),
         "seeds": flags.seeds(seeds),
         "folds": folds,
@@ -67,7 +66,7 @@ def run(
         "split": splits or (),
     }
     if dry_run:
-        options = RunOptions.of(**asked)
+        options = RunOptions.of(**arguments)
         devices = choose_devices(device, options.scale == "demo", jobs, gpus)
         if slurm:
             read_site(slurm)
@@ -75,16 +74,10 @@ def run(
             plans = make_plans(suite, options, Workspace.at(workdir, cache), dry_run=True)
         show_plans(plans, devices, timed, as_json)
         return
-    where: dict[str, Any] = {
-        "device": device,
-        "jobs": jobs,
-        "gpus": gpus,
-        "slurm": slurm,
-        "cache": cache,
-    }
+    arguments |= {"device": device, "jobs": jobs, "gpus": gpus, "slurm": slurm}
     try:
         with flags.keeping_stdout_clean():
-            results = running.run(suite, name=name, workdir=workdir, **asked | where)
+            results = running.run(suite, name=name, workdir=workdir, cache=cache, **arguments)
     except running.RunsFailedError as error:
         output.show(error.results.tables, error.results.files, as_json)
         raise
@@ -112,7 +105,7 @@ def fetch(
         )
         plans = plans_for(suite, options, Workspace.at(flags.WORKDIR))
         for plan in plans:
-            plan.note_weights()
+            plan.register_weights()
         plans[0].sources.require_all()
     files = plans[0].sources.files.values()
     if as_json:

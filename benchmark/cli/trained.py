@@ -31,7 +31,6 @@ def predict(
     from benchmark.console import say
     from benchmark.scoring.metrics import MIN_OBJECT_UM2
 
-    least = MIN_OBJECT_UM2 if min_area is None else min_area
     with flags.keeping_stdout_clean():
         done = prediction.predict(
             run,
@@ -39,7 +38,7 @@ def predict(
             out,
             mpp=mpp,
             slide_mpp=_resolutions(slide_mpp or []),
-            min_area=least,
+            min_area=MIN_OBJECT_UM2 if min_area is None else min_area,
             device=device,
             plugins=plugins or (),
         )
@@ -74,7 +73,7 @@ def evaluate(
     runs: Annotated[list[Path], Argument(help="Runs' folders. Seeds of a model share a row.")],
     data: flags.OneData,
     test_only: Annotated[
-        bool, Option("--test-only", help="Score the cohort's test part, not all its slides.")
+        bool, Option("--test-only", help="Score the cohort's test slides, not all of them.")
     ] = False,
     splits: flags.Splits = None,
     device: flags.DeviceName = None,

@@ -34,7 +34,7 @@ def checkup(
     file: Path,
     show: Callable[[Report], None],
 ) -> Report:
-    """The report is shown and written to `file` after the install's check and after each model."""
+    """Check the install, then each model. After each, show the report and write it to `file`."""
     # Without a GPU that fits, the default would be the CPU, and say nothing about the GPU.
     problem, device = None if device_name == "cpu" else install_problem(), None
     if not problem:
@@ -74,12 +74,12 @@ def _model_reports(
     worker = partial(_try_model, scale, device)
     with meter() as progress:
         progress.show("Checking models", 0, len(specs))
-        for index, outcome in in_processes([worker], specs, "spawn", isolate=True):
+        for index, result in in_processes([worker], specs, "spawn", isolate=True):
             progress.show("Checking models", index + 1, len(specs))
-            if isinstance(outcome, Failure):
-                failed = Check(name="it trains", passed=False, detail=outcome.message)
-                outcome = ModelReport(model=specs[index].name, checks=[failed], trace=outcome.trace)
-            yield outcome
+            if isinstance(result, Failure):
+                failed = Check(name="it trains", passed=False, detail=result.message)
+                result = ModelReport(model=specs[index].name, checks=[failed], trace=result.trace)
+            yield result
 
 
 def _try_model(

@@ -18,7 +18,7 @@ PROCESS = Path("/proc/self")
 
 
 def steps_per_second(step: Callable[[], Tensor]) -> float:
-    """In bursts that double in length. The host waits for the device only as each one ends."""
+    """Time `step` in bursts that double in length, waiting for the device only after each."""
     count = 1
     while True:
         started = time.perf_counter()

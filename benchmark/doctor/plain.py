@@ -9,7 +9,7 @@ from benchmark.training.recipe import Recipe
 
 
 def plain_layout(model: Segmenter, device: Device) -> Segmenter:
-    """On the device, with its weights and images in PyTorch's default memory layout."""
+    """Move the model to the device, with weights and images in PyTorch's default memory layout."""
     model.normalise.register_forward_hook(lambda _, __, image: image.contiguous())
     return model.to(device.name)
 

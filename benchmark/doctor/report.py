@@ -23,7 +23,7 @@ class ModelReport(BaseModel):
     hardware: dict[str, str] = {}
     batch_size: int | None = None
     start_seconds: float | None = None
-    """To compile and capture the step."""
+    """The time taken to compile and capture the step."""
     plain: Speed | None = None
     fast: Speed | None = None
     trace: str = ""

@@ -30,11 +30,11 @@ STEPS, RATE = 4, 2e-5
 """Few and small steps, since training soon magnifies rounding until it hides real faults."""
 FIRST_HALF, SECOND_HALF = range(STEPS // 2), range(STEPS // 2, STEPS)
 LENGTH_TOLERANCE = 0.1
-NOISE_FACTOR, LEAST_TOLERANCE, MOST_NOISE = 2, 0.05, 0.3
+NOISE_FACTOR, MIN_TOLERANCE, MAX_NOISE = 2, 0.05, 0.3
 
 
 class Trials:
-    """Every model that it builds starts from the same weights, and sees the same batches."""
+    """Trains one model in several ways, always from the same weights and on the same batches."""
 
     def __init__(self, spec: ModelSpec, scale: ScaleName, device: Device) -> None:
         self._spec, self._settings = spec, Settings.of(spec, scale, {})
@@ -47,7 +47,7 @@ class Trials:
         self._batches = [self._batch(number, model) for number in range(STEPS)]
 
     def report(self) -> ModelReport:
-        with self._any_kernels():
+        with self._nondeterministic_kernels():
             plain = self._plain_speed()
         self._device.take_over_process()
         peak = watch_memory(self._device)
@@ -79,8 +79,8 @@ class Trials:
         return self._speed(step, peak)
 
     def _against_plain(self) -> Check:
-        """Without dropout: compiled code draws other masks, and they would outweigh any fault."""
-        with self._any_kernels():
+        """Compare the fast loop with the plain one. Dropout is off, as their masks differ."""
+        with self._nondeterministic_kernels():
             model = _without_dropout(self._build())
             self._train(plain := PlainStep(model, self._recipe, self._plain_device))
             squares = (
@@ -95,7 +95,7 @@ class Trials:
         return compare_updates(self._update(model), expected, rounded, gradients.split(sizes))
 
     def _rounded_update(self) -> Tensor:
-        """The plain loop's, from rounded weights, in the fast precision and with other seeds."""
+        """The plain loop's update from rounded weights, in the fast precision and other seeds."""
         model = _without_dropout(self._build())
         with torch.no_grad():
             for weight in model.parameters():
@@ -108,7 +108,7 @@ class Trials:
     def _fast(
         self, model: Segmenter, checkpoint: Path | None = None
     ) -> tuple[Segmenter, Step, float]:
-        """Set up as `train` does it, and the seconds that compiling and capturing took."""
+        """Set up a step as `train` does. Also returns the seconds to compile and capture it."""
         gc.collect()  # An earlier CUDA graph may still hold its memory.
         step = Step(self._device.place(model), self._recipe, self._device)
         if checkpoint:
@@ -159,8 +159,8 @@ class Trials:
         return Speed(patches_per_second=steps * self._recipe.batch_size, peak_bytes=peak())
 
     @contextmanager
-    def _any_kernels(self) -> Iterator[None]:
-        """A plain loop does not ask for deterministic ones, which are slower."""
+    def _nondeterministic_kernels(self) -> Iterator[None]:
+        """Turn off deterministic kernels, which are slower and which a plain loop never uses."""
         before = torch.are_deterministic_algorithms_enabled()
         torch.use_deterministic_algorithms(False)
         yield
@@ -173,7 +173,7 @@ def compare_updates(
     """`found` must be as long as `expected`, and about as near to it as `rounded` is.
 
     Adam moves a weight whose gradient is mere rounding as far as any other, so each counts by
-    the size of its gradient. In the first layers of a deep network, rounding alone can turn a
+    the size of its gradient. In the first layers of a deep network, rounding alone can redirect a
     whole tensor's update. Such tensors count only towards the length.
     """
     sizes = [len(each) for each in gradients]
@@ -183,9 +183,9 @@ def compare_updates(
         return torch.tensor([distance(a * by, b * by) for a, b, by in parts])
 
     noise, learns = distances(rounded), torch.tensor([bool(each.any()) for each in gradients])
-    steady = learns & (noise <= max(MOST_NOISE, noise[learns].min().item()))
+    steady = learns & (noise <= max(MAX_NOISE, noise[learns].min().item()))
     apart = distances(found)[steady].mean().item()
-    allowed = NOISE_FACTOR * noise[steady].mean().item() + LEAST_TOLERANCE
+    allowed = NOISE_FACTOR * noise[steady].mean().item() + MIN_TOLERANCE
     length = (found.norm() / expected.norm()).item()
     return Check(
         name="its weights follow the plain loop's",
@@ -196,7 +196,7 @@ def compare_updates(
 
 
 def _without_dropout(model: Segmenter) -> Segmenter:
-    """PyTorch's layers, timm's stochastic depth, and the rates of attention and graph layers."""
+    """Turn off dropout layers, timm's stochastic depth, and attention and graph dropout."""
     for layer in model.modules():
         rates = (
             ("p",) if isinstance(layer, nn.modules.dropout._DropoutNd) else ("drop_prob", "dropout")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from benchmark.execution.site import job_of, queued_jobs
+from benchmark.execution.site import queued_jobs_of
 from benchmark.execution.status import state_of
 from benchmark.reporting.experiments import experiments
 from benchmark.reporting.results_table import RunEntry
@@ -24,11 +24,11 @@ def list_runs(workspace: Workspace) -> list[dict[str, Any]]:
             names[run.folder].append(experiment.name)
             planned[run.folder] = row.model, run
     for folder in workspace.run_folders():
-        with suppress(ValueError):  # Not a run's.
+        with suppress(ValueError):  # It is not a run's folder.
             seed = int(folder.name.removeprefix("seed").partition("-")[0])
             run = RunEntry(dataset=folder.parents[1].name, seed=seed, folder=folder)
             planned.setdefault(folder, (folder.parent.name, run))
-    queued = (any(map(job_of, planned)) and queued_jobs()) or set()
+    queued = queued_jobs_of(planned)
     found = [
         {"experiments": sorted(set(names[folder]))} | _describe(model, run, queued)
         for folder, (model, run) in planned.items()

@@ -30,7 +30,7 @@ class Executor(Protocol):
 
 
 def unfinished(plans: Sequence[Plan]) -> list[Run]:
-    """A run that several tables need is listed once."""
+    """The runs that have no result yet. One that several tables need is listed once."""
     # By name and not by key, since keys need the weights, which a dry run does not fetch.
     runs = {str(run): run for plan in plans for run in plan.runs}
     return [run for run in runs.values() if not run.is_finished(plans[0].options.subset)]
@@ -43,13 +43,13 @@ def store_experiment(suite: Suite, plans: Sequence[Plan], name: str | None) -> E
     )
     earlier = [each for each in experiments(workspace) if each.default_name == asked.default_name]
     begun = {cell for each in earlier for cell in each.begun_cells}
-    asked.tables = [empty_table(plan.widened(begun)) for plan in plans]
+    asked.tables = [empty_table(plan.with_other_rows(begun)) for plan in plans]
     asked.store(workspace, name)
     return asked
 
 
 def launch(plans: Sequence[Plan], executor: Executor) -> list[ResultsTable]:
-    """A run that fails is reported and recorded, and the others go on."""
+    """Do the unfinished runs and return the tables. If a run fails, the others go on."""
     subset, workspace = plans[0].options.subset, plans[0].workspace
     tables = [empty_table(plan) for plan in plans]
     pending = list({run.config.key: run for run in unfinished(plans)}.values())

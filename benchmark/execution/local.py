@@ -32,10 +32,10 @@ class Local:
                 say(f"Waiting for {counted(len(runs), 'run')} that another command is doing.")
             jobs = [Job(str(run), partial(execute, run, subset, wait)) for run in runs]
             busy = []
-            for index, outcome in run_jobs(counted(len(jobs), "run"), jobs, self.devices):
-                if isinstance(outcome, Failure):
-                    record_failure(runs[index], outcome)
-                if outcome is False:
+            for index, result in run_jobs(counted(len(jobs), "run"), jobs, self.devices):
+                if isinstance(result, Failure):
+                    record_failure(runs[index], result)
+                if result is False:
                     busy.append(runs[index])
                 else:
                     yield runs[index]
@@ -43,7 +43,7 @@ class Local:
 
 
 def record_failure(run: Run, failure: Failure) -> None:
-    """The first line is the message."""
+    """Write the run's failure file: the message on the first line, then the traceback."""
     atomic_write_text(
         run.folder / FAILURE_FILE, f"{' '.join(failure.message.split())}\n\n{failure.trace}"
     )

@@ -4,6 +4,7 @@ import getpass
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,7 +15,7 @@ from benchmark.errors import UserError, explain, read_toml
 JOB_FILE = "slurm-job.txt"
 """In a run's folder: the id of the job that was last submitted for it."""
 Word = Annotated[str, Field(pattern=r"^[^\s]+$")]
-RIVALS = {
+CONFLICTS = {
     "mem": ("memory", {"mem_per_cpu", "mem_per_gpu"}),
     "gres": ("gpu_type", {"gpus", "gpus_per_node", "gpus_per_task"}),
     "cpus_per_task": ("cpus", {"cpus_per_gpu"}),
@@ -45,7 +46,7 @@ class Site(BaseModel):
     @field_validator("time", mode="before")
     @classmethod
     def _in_minutes(cls, time: object) -> object:
-        """As sbatch reads it: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+        """Parse a time as sbatch does: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
         if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time).strip())):
             raise ValueError('write minutes, "HH:MM:SS" or "D-HH:MM:SS"')
         fields = [int(each) for each in found[2].split(":")]
@@ -59,9 +60,9 @@ class Site(BaseModel):
         return {name.lstrip("-").replace("-", "_"): value for name, value in options.items()}
 
     @model_validator(mode="after")
-    def _asks_in_one_way(self) -> Self:
-        for key, rivals in RIVALS.values():
-            if key in self.model_fields_set and (given := rivals & self._options.keys()):
+    def _has_no_conflict(self) -> Self:
+        for key, others in CONFLICTS.values():
+            if key in self.model_fields_set and (given := others & self._options.keys()):
                 option = min(given).replace("_", "-")
                 raise ValueError(f"{key} clashes with {option} in [sbatch]; keep one")
         return self
@@ -79,7 +80,9 @@ class Site(BaseModel):
             "requeue": True,
             "kill_on_invalid_dep": "yes",
         }
-        own |= {name: None for name, (_, rivals) in RIVALS.items() if rivals & self._options.keys()}
+        own |= {
+            name: None for name, (_, others) in CONFLICTS.items() if others & self._options.keys()
+        }
         options = {name: value for name, value in (own | self.sbatch).items() if value}
         cpus = options.get("cpus_per_task")
         return {
@@ -109,6 +112,11 @@ def queued_jobs() -> set[str] | None:
     command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
     answer = subprocess.run(command, capture_output=True, text=True)
     return None if answer.returncode else set(answer.stdout.split())
+
+
+def queued_jobs_of(run_folders: Iterable[Path]) -> set[str]:
+    """The queue to look these runs up in. SLURM is asked only if one of them was submitted."""
+    return (any(map(job_of, run_folders)) and queued_jobs()) or set()
 
 
 def job_of(run_folder: Path) -> str | None:

@@ -52,10 +52,10 @@ class Slurm:
         with lock(logs):
             if (queued := queued_jobs()) is None:
                 raise UserError("--slurm needs a SLURM cluster, and `squeue` does not answer here.")
-            if fresh := [run for run in runs if job_of(run.folder) not in queued]:
-                self._submit(preparation, fresh, subset)
+            if new := [run for run in runs if job_of(run.folder) not in queued]:
+                self._submit(preparation, new, subset)
         say(
-            f"Submitted {counted(len(fresh), 'run')}; queued already: {len(runs) - len(fresh)}. "
+            f"Submitted {counted(len(new), 'run')}; queued already: {len(runs) - len(new)}. "
             f"Logs go to {logs}. Ctrl-C leaves the jobs running: follow them with `status`."
         )
         yield from _watch(runs, subset)
@@ -91,7 +91,7 @@ def _execute(run: Run, subset: HeldOut, devices: list[Device]) -> None:
 
 def _watch(runs: Sequence[Run], subset: HeldOut) -> Iterator[Run]:
     waiting, started = list(runs), time.monotonic()
-    gone_for: Counter[str] = Counter()
+    seconds_gone: Counter[str] = Counter()
     with meter() as progress:
         while waiting:
             progress.show("Runs on SLURM", len(runs) - len(waiting), len(runs))
@@ -103,8 +103,8 @@ def _watch(runs: Sequence[Run], subset: HeldOut) -> Iterator[Run]:
                 continue
             for run in [run for run in waiting if job_of(run.folder) not in queued]:
                 if not (run.is_finished(subset) or (run.folder / FAILURE_FILE).exists()):
-                    gone_for[run.config.key] += pause
-                    if gone_for[run.config.key] <= max(GRACE_SECONDS, pause):
+                    seconds_gone[run.config.key] += pause
+                    if seconds_gone[run.config.key] <= max(GRACE_SECONDS, pause):
                         continue
                     record_failure(
                         run,

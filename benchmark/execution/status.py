@@ -1,4 +1,4 @@
-"""What has become of each run of a stored plan. It needs neither slides nor torch."""
+"""The state of each run of a stored plan. It needs neither slides nor torch."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from filelock import Timeout
 from safetensors import SafetensorError, safe_open
 
-from benchmark.execution.site import job_of, queued_jobs
+from benchmark.execution.site import job_of, queued_jobs_of
 from benchmark.reporting.results_table import ResultsTable, RunEntry
 from benchmark.scoring.results import CHECKPOINT_FILE
 from benchmark.scoring.training_log import latest, read_log
@@ -33,7 +33,7 @@ class Status(NamedTuple):
 
 def statuses(tables: list[ResultsTable]) -> list[Status]:
     runs = {run.folder: (row, run) for table in tables for row, run in table.runs}
-    queued = (any(map(job_of, runs)) and queued_jobs()) or set()
+    queued = queued_jobs_of(runs)
     found = []
     for row, run in runs.values():
         state, detail = state_of(run, queued)

@@ -28,10 +28,10 @@ VERSION = 2
 
 @dataclass(frozen=True)
 class RunConfig:
-    """The only source of a run's identity."""
+    """Everything that determines a run's result, and so its key."""
 
     cohort: Cohort
-    """With its split or fold."""
+    """The cohort, with its split or fold."""
     model: ModelConfig
     """The backbone and its context method, with their options, code and weights."""
     recipe: Recipe

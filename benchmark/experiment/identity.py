@@ -30,7 +30,7 @@ from benchmark.workspace import Workspace
 
 class Probe(NamedTuple):
     revision: str = LIBRARY_DIGEST
-    """What cannot be probed is revised by every edit of the built-in code."""
+    """By default, for a model that cannot be probed, it changes with any edit of built-in code."""
     bytes: int = 0
     initial_weights: Outputs | None = None
     plugin: Plugin | None = None
@@ -45,13 +45,13 @@ class Revision(BaseModel):
 
 
 class Revisions(Stored):
-    """Every form that one model has had in a work directory."""
+    """Every revision that one model has had in a work directory."""
 
     revisions: list[Revision]
 
 
 class Prober:
-    """Built-in code is probed once. A plugin is built by each command, as it may load anything."""
+    """Probes built-in code once, and a plugin in every command, since it may load any file."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -88,7 +88,7 @@ class Prober:
             else:
                 jobs[name] = Job(each.spec.name, partial(_probe_model, each, self.workspace))
         for index, probe in run_jobs("Probing models", list(jobs.values()), helper_cpus()):
-            # What cannot be built fails as a run, and leaves the others standing.
+            # A model that cannot be built fails later, as a run, so that the others go on.
             self._probes[list(jobs)[index]] = Probe() if isinstance(probe, Failure) else probe
 
 
@@ -114,7 +114,7 @@ def _probe_model(
             if known := _seen(file(), code := key(code, weights)):
                 return probe._replace(revision=known.name, initial_weights=weights)
             if not agree(weights, initial_outputs(model := build())):
-                return probe  # No seed reaches its random numbers.
+                return probe  # Its initial weights do not follow the seed.
             probe = probe._replace(initial_weights=weights)
         with probed.spec.architecture.running():
             outputs = weights | training_outputs(model, probed.example_batch(2))
@@ -129,7 +129,7 @@ def _probe_encoder(
     torch.set_num_threads(device.threads)
     encoder = source.build(pretrained=False)
     device.seed(0)
-    # Initial weights are no part of an encoder, and often leave its residual branches silent.
+    # The library's initial weights are never used, and often zero the residual branches.
     for parameter in encoder.parameters():
         if parameter.ndim > 1:
             parameter.normal_(std=parameter[0].numel() ** -0.5)

@@ -45,7 +45,7 @@ class RunOptions(BaseModel):
 
     @field_validator("weights")
     @classmethod
-    def _in_full(cls, files: Mapping[str, Path]) -> dict[str, Path]:
+    def _normalised(cls, files: Mapping[str, Path]) -> dict[str, Path]:
         return {name.lower(): file.expanduser() for name, file in files.items()}
 
     def as_typed(self) -> str:
@@ -55,7 +55,7 @@ class RunOptions(BaseModel):
 
     @classmethod
     def of(cls, **arguments: Any) -> Self:
-        """From a user's arguments, of which None means the default."""
+        """Validate a user's arguments. None means the default."""
         given = {name: each for name, each in arguments.items() if each is not None}
         try:
             return cls(**{"scale": "paper" if given.get("data") else "demo"} | given)

@@ -19,10 +19,10 @@ from benchmark.scoring.folds import NO_VALIDATION
 from benchmark.scoring.results import demo_notice
 from benchmark.text import as_typed, some
 from benchmark.training.model_config import ModelConfig
-from benchmark.training.settings import Settings, check_settings, encoder_name
+from benchmark.training.settings import Settings, check_settings
 from benchmark.training.sources import IMPORTED, Sources, WeightsFile
 from benchmark.workspace import Workspace
-from gncaf.encoders import ENCODERS
+from gncaf.encoders import ENCODERS, encoder_name
 
 DEFAULT_SEEDS = {"paper": (0, 1, 2), "demo": (0,)}
 
@@ -35,7 +35,7 @@ class PlannedRow:
     spec: ModelSpec
     settings: Settings
     suite_settings: Settings
-    """As they would be without the user's changes."""
+    """The settings without the user's changes."""
     chooses_encoder: bool
     runs: list[Run] = field(default_factory=list)
 
@@ -80,8 +80,8 @@ class Plan:
     def runs(self) -> list[Run]:
         return [run for row in self.rows for run in row.runs]
 
-    def note_weights(self, card: Card | None = None) -> None:
-        """Tell `sources` of every file that the rows need, which takes no slide."""
+    def register_weights(self, card: Card | None = None) -> None:
+        """Tell `sources` of every file that the rows need, without opening a slide."""
         for row in self.rows:
             self._pretrained_weights(row)
             if (encoding := row.settings_for(card).encoding) and encoding.encoder != IMPORTED:
@@ -96,8 +96,8 @@ class Plan:
                 config = RunConfig(cohort, model, row.settings.recipe, seed, self.options.scale)
                 row.runs.append(Run(config, self.workspace))
 
-    def widened(self, begun: Set[Cell]) -> "Plan":
-        """With the suite's other rows too, where they are finished or `begun`, so that a table
+    def with_other_rows(self, begun: Set[Cell]) -> "Plan":
+        """The plan plus the suite's other rows that are finished or `begun`, so that a table
         can be filled in by several commands."""
         if not (self.options.models or self.options.rows):
             return self
@@ -224,7 +224,7 @@ def make_plans(
     check_declared(options.authors_labels, [n for c in cards for n in (c.name, c.stands_for)])
     for card in cards:
         for plan in _plans_with(card, plans):
-            plan.note_weights(card)
+            plan.register_weights(card)
     if not dry_run:
         plans[0].sources.require_all()
     if options.folds and options.validate_only:
@@ -238,6 +238,6 @@ def make_plans(
 
 
 def _plans_with(card: Card, plans: list[Plan]) -> list[Plan]:
-    """Those that list the cohort; if none does, those with the first table's cohorts."""
+    """The plans that list the cohort; if none does, those with the first table's cohorts."""
     listing = [plan for plan in plans if {card.name, card.stands_for} & set(plan.suite.datasets)]
     return listing or [plan for plan in plans if plan.suite.datasets == plans[0].suite.datasets]

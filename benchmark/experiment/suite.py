@@ -86,6 +86,6 @@ def find_suite(name: str) -> Suite:
         tables = tuple(str(file.with_name(f"{each}.toml")) for each in suite.tables)
         suite = suite.model_copy(update={"name": f"{study.name}-{suite.name}", "tables": tables})
         suite._study = folder
-    # A user's suite must neither replace a built-in one's report nor meet its published figures.
-    is_borrowed = suite.name.lower() in built_in
-    return suite.model_copy(update={"name": f"own-{suite.name}"}) if is_borrowed else suite
+    # A user's suite must neither replace a built-in one's report nor be compared with its figures.
+    is_taken = suite.name.lower() in built_in
+    return suite.model_copy(update={"name": f"own-{suite.name}"}) if is_taken else suite

@@ -48,7 +48,7 @@ class ExternalModel(NamedTuple):
 @dataclass(frozen=True)
 class FilePredictor(SlidePredictor):
     files: Mapping[str, LabelFile | PredictedTiles]
-    """By slide."""
+    """The prediction of each slide, by its id."""
 
     def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
         for done, slide in enumerate(slides):
@@ -147,7 +147,7 @@ def _predicted_shapes(drawing: Drawing, class_map: ClassMap, file: LabelFile) ->
         ]
     else:
         detections = drawing.detections + drawing.cells
-    # An annotation without a class that holds detections is where they were sought.
+    # An annotation without a class that holds detections is only their search region.
     tree = shapely.STRtree([each.geometry for each in detections])
     return detections + [
         shape
@@ -157,7 +157,7 @@ def _predicted_shapes(drawing: Drawing, class_map: ClassMap, file: LabelFile) ->
 
 
 def _patches(slide: IndexedSlide, file: LabelFile) -> Iterator[Patch]:
-    """A prediction cannot excuse itself from any pixel: what it would ignore is background."""
+    """The slide's tissue patches. Pixels that the prediction ignores count as background."""
     card, frame = slide.card, slide.index.frame
     labels = _open(file, card, frame)
     with closing(labels), closing(SlidePatches(slide, "tissue")) as patches:

@@ -29,7 +29,7 @@ class Output(NamedTuple):
 
 
 class ModelPredictor(SlidePredictor):
-    """Scoring, validation and `predict` all come through here."""
+    """Runs a model on patches, for scoring, validation and `predict` alike."""
 
     def __init__(self, model: Segmenter, inputs: Inputs, device: Device) -> None:
         self._model, self._inputs, self._device = model, inputs, device
@@ -48,7 +48,7 @@ class ModelPredictor(SlidePredictor):
 
     @torch.no_grad()
     def start(self, batch: dict[str, Tensor], side: int, patches: int = 0) -> Output:
-        """Set the device working on one batch of a job of `patches`, without waiting for it."""
+        """Start one batch on the device, without waiting. `patches` is the size of the job."""
         inputs = self._device.send({name: batch[name] for name in self._model.inputs})
         if self._model.training:
             self._model.eval()

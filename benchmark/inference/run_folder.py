@@ -52,7 +52,7 @@ def keep_encoder(config: ModelConfig, folder: Path, workspace: Workspace) -> Non
 
 
 def keep_plugin(config: ModelConfig, folder: Path) -> PluginRecord | None:
-    """Copy the modules and configuration files that lie near a plugin. Its data stays behind."""
+    """Copy the modules and configuration files near a plugin, but not its data."""
     if not (plugin := config.spec.architecture.plugin):
         return None
     if not plugin.file:
@@ -156,7 +156,7 @@ def load_record(folder: Path) -> RunRecord:
     for name in (RECORD_FILE, WEIGHTS_FILE):
         if not (folder / name).is_file():
             raise UserError(
-                f"{folder} is not the folder of a trained run: it has no {name}. Runs lie in "
+                f"{folder} is not the folder of a trained run: it has no {name}. Runs are in "
                 "WORKDIR/runs/DATASET/MODEL/."
             )
     return RunRecord.load(folder / RECORD_FILE)

@@ -25,14 +25,14 @@ class PredictedTiles:
     """All the tiles of one slide."""
 
     files: Sequence[tuple[Tile, Path, str]]
-    """With the hash that each had when it was found."""
+    """Each tile, its file, and the hash that the file had when it was found."""
 
     @property
     def checked(self) -> str:
         return key([(tile.name, digest) for tile, _, digest in self.files])
 
     def patches(self, slide: IndexedSlide) -> Iterator[Patch]:
-        """In the grid's order, which needs one row of tiles in memory."""
+        """Yield the patches in the grid's order, with one row of tiles in memory."""
         side, classes = slide.card.patch_size, len(slide.card.classes)
         tile_of = {row: n for n, (tile, *_) in enumerate(self.files) for row in tile.patches}
         masks: dict[int, Mask] = {}
@@ -60,7 +60,7 @@ def is_tile(path: Path) -> bool:
 
 
 def find_tiles(folder: Path, slides: Sequence[IndexedSlide]) -> list[PredictedTiles]:
-    """Those of each slide; nothing if `folder` holds no tile of any of them."""
+    """The predicted tiles of each slide; empty if `folder` holds no tile of any of them."""
     found: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for path in sorted(folder.rglob("*.png")):
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
@@ -76,9 +76,9 @@ def _match(folder: Path, slide: IndexedSlide, files: Mapping[str, list[Path]]) -
         if slide.index.patches:
             raise UserError(f"{folder} has no tile of {slide.entry.id}. Predict all its tiles.")
         return PredictedTiles([])
-    if twice := next((paths for paths in files.values() if len(paths) > 1), None):
+    if repeated := next((paths for paths in files.values() if len(paths) > 1), None):
         raise UserError(
-            f"One tile has several files: {some(map(str, twice))}. Give the folder of one "
+            f"One tile has several files: {some(map(str, repeated))}. Give the folder of one "
             "model's masks."
         )
     size = min(int(name["size"]) for name in map(NAME.fullmatch, files) if name)
@@ -94,7 +94,7 @@ def _match(folder: Path, slide: IndexedSlide, files: Mapping[str, list[Path]]) -
 
 
 def _read(tile: Tile, file: Path, digest: str) -> Mask:
-    """Filled up to a whole tile."""
+    """Read a tile's mask, padded to the full tile size."""
     with reading(file, "a label image"), Image.open(file, formats=["PNG"]) as image:
         if image.size != (tile.width, tile.height) or len(image.getbands()) > 1:
             raise UserError(

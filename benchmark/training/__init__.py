@@ -1,1 +1,1 @@
-"""The one training loop, and inference."""
+"""The training loop, with its settings, batches, devices and checkpoints."""

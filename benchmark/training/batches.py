@@ -1,4 +1,4 @@
-"""Batches of fixed shape: drawn at random for training, and in order for scoring."""
+"""Batches of fixed shape: sampled at random for training, and in order for scoring."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ class Inputs:
 
 
 class PatchSet:
-    """The selected patches of many slides, numbered through."""
+    """The selected patches of many slides, under one index."""
 
     def __init__(
         self, slides: Sequence[IndexedSlide], selection: Selection, inputs: Inputs
@@ -79,7 +79,7 @@ class PatchSet:
         return sample
 
     def close(self) -> None:
-        """Only the slide that was read last can have files open."""
+        """Close the slide that was read last, which is the only one with open files."""
         self.slides[self._open].close()
         if self._context:
             self._neighbourhoods[self._open].close()
@@ -109,26 +109,24 @@ class TrainingBatches(Dataset[dict[str, Tensor]]):
         self._background = np.flatnonzero(~patches.foreground)
 
     def __getitem__(self, step: int) -> dict[str, Tensor]:
-        rng, choose = (
-            np.random.default_rng([self.seed, step]),
-            SAMPLINGS[self.recipe.sampling].apply,
-        )
+        rng = np.random.default_rng([self.seed, step])
+        choose = SAMPLINGS[self.recipe.sampling].apply
         chosen = choose(self.recipe, rng, self._foreground, self._background)
         return _stack([self._augment(self._patches.sample(index), rng) for index in chosen])
 
     def _augment(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        """Neighbours stay as they are, since no method yet tells directions apart."""
+        """Augment the images and mask. Neighbours stay, as no method tells directions apart."""
         if len(mask := sample["mask"]) != (side := len(sample["image"])):
             centres = (2 * np.arange(side) + 1) * len(mask) // (2 * side)
             sample["mask"] = mask[centres][:, centres]
-        pictures = {name: sample[name] for name in sample.keys() & {"image", "wide", "mask"}}
-        return sample | AUGMENTATIONS[self.recipe.augmentation].apply(pictures, rng)
+        images = {name: sample[name] for name in sample.keys() & {"image", "wide", "mask"}}
+        return sample | AUGMENTATIONS[self.recipe.augmentation].apply(images, rng)
 
 
 class ScoringBatches(Dataset[dict[str, Tensor]]):
-    """Every patch once, in order. A short batch is filled up with copies of its last patch.
+    """Every patch once, in order. A short batch is padded with copies of its last patch.
 
-    Unless `packed`, each slide starts a batch, and so gets the same logits in any company.
+    Unless `packed`, each slide starts a batch, so other slides cannot affect its logits.
     """
 
     def __init__(self, patches: PatchSet, packed: bool) -> None:
@@ -162,7 +160,7 @@ def load(
         # Workers inherit the patch set and never touch the GPU, so forking is safe and quick.
         multiprocessing_context="fork" if device.loaders else None,
         pin_memory=device.is_cuda,
-        generator=torch.Generator(),  # Or it would draw from the model's random numbers.
+        generator=torch.Generator(),  # Leaves the model's random numbers alone.
     ):
         yield {name: torch.as_tensor(value) for name, value in batch.items()}
 

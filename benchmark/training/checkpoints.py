@@ -19,7 +19,7 @@ STILL_IMPROVING_POINTS = 0.5
 
 
 class Losses(BaseModel):
-    """Of the steps since the last validation."""
+    """The losses of the steps since the last validation."""
 
     step: int
     mean: float
@@ -43,7 +43,7 @@ class History(Stored):
 
     @property
     def best(self) -> ValidationPoint:
-        return max(self.curve, key=lambda checkpoint: checkpoint.mf1)
+        return max(self.curve, key=lambda point: point.mf1)
 
     @property
     def still_improving(self) -> bool:
@@ -63,7 +63,7 @@ def save_tensors(path: Path, tensors: State, metadata: dict[str, str]) -> None:
             save_file(tensors, draft, metadata)
         except SafetensorError as error:
             raise UserError(f"{path} cannot be written: {error}. Is the disk full?") from error
-        with draft.open("rb+") as file:  # Hours of work should outlast a node that loses power.
+        with draft.open("rb+") as file:  # So that the file survives a power cut.
             os.fsync(file.fileno())
 
 

@@ -35,7 +35,7 @@ RECORDED_PACKAGES = (
 
 @dataclass(frozen=True)
 class Device:
-    """Plain float32 until `set_up` has chosen what suits the hardware and the recipe."""
+    """A CPU or GPU. It uses plain float32 until `set_up` has chosen what suits the recipe."""
 
     name: str
     threads: int
@@ -50,9 +50,9 @@ class Device:
 
     @property
     def title(self) -> str:
-        """Words for it, such as "the GPU cuda:0 (NVIDIA H100)". Asking does not start CUDA."""
+        """A description, such as "the GPU cuda:0 (NVIDIA H100)". Asking does not start CUDA."""
         if self.is_cuda:
-            # The driver numbers GPUs in another order than CUDA, so unlike ones are all named.
+            # The driver numbers GPUs in another order than CUDA, so every model is named.
             models = " or ".join(dict.fromkeys(gpu.name for gpu in nvidia_gpus()))
             return f"the GPU {self.name}" + (f" ({models})" if models else "")
         if self.name == "cpu":
@@ -89,11 +89,11 @@ class Device:
         )
 
     def for_inference(self, patches: int) -> "Device":
-        """It compiles if this many patches repay that, however long the training was."""
+        """The device for inference, which compiles only if this many patches repay it."""
         return replace(self, compiles=self.can_compile and patches >= PATCHES_WORTH_COMPILING)
 
     def _start_cuda(self) -> int:
-        """Returns the GPU's generation, which is its major compute capability."""
+        """Start CUDA, and return the GPU's generation: its major compute capability."""
         try:
             torch.cuda.set_device(torch.device(self.name).index or 0)
             generation, minor = torch.cuda.get_device_capability()
@@ -109,7 +109,7 @@ class Device:
         return generation
 
     def take_over_process(self) -> None:
-        """For a process that is one job's alone."""
+        """Tune the memory allocator. Call it only in a process that runs one job."""
         if self.name == "cpu":
             keep_freed_memory()
 
@@ -184,7 +184,7 @@ def choose_devices(
 
 
 def helper_cpus() -> list[Device]:
-    """For brief jobs that build a model, few enough to fit a login node's memory."""
+    """Devices for brief jobs that build a model, few enough to fit a login node's memory."""
     return [Device("cpu", threads=1)] * min(cores(), 4)
 
 

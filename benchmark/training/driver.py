@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import torch
 
-LEAST_DRIVER = {12: 525, 13: 580}
-"""For each major version of CUDA."""
+MIN_DRIVER = {12: 525, 13: 580}
+"""The oldest driver for each major version of CUDA."""
 BUILDS = {"13.0": range(75, 130), "12.6": range(50, 100)}
 """PyTorch's published builds, newest first, and the compute capabilities that each serves."""
 
@@ -43,7 +43,7 @@ class Build(NamedTuple):
 
 @cache
 def nvidia_gpus() -> list[Gpu]:
-    """Those that the driver lists, whether or not PyTorch can use them."""
+    """The GPUs that the driver lists, whether or not PyTorch can use them."""
     query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
     try:
         answer = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60)
@@ -62,20 +62,20 @@ def mismatch(gpu: Gpu, build: Build) -> str | None:
     driver = int(gpu.driver.partition(".")[0])
     if not build.cuda:
         cause = "it was built without CUDA"
-    elif driver < (least := _least_driver(build.cuda)):
-        cause = f"it was built for CUDA {build.cuda}, which needs driver {least} or later"
+    elif driver < (minimum := _min_driver(build.cuda)):
+        cause = f"it was built for CUDA {build.cuda}, which needs driver {minimum} or later"
     elif not build.has_kernels_for(gpu.capability):
         cause = f"it has no kernels for compute capability {gpu.capability / 10}"
     else:
         return None
     serving = [cuda for cuda, capabilities in BUILDS.items() if gpu.capability in capabilities]
-    if fitting := [cuda for cuda in serving if driver >= _least_driver(cuda)]:
+    if fitting := [cuda for cuda in serving if driver >= _min_driver(cuda)]:
         fix = (
             "Install one that can: pip install --force-reinstall torch torchvision "
             f"--index-url https://download.pytorch.org/whl/cu{fitting[0].replace('.', '')}"
         )
     elif serving:
-        fix = f"Update the driver to {_least_driver(serving[-1])} or later."
+        fix = f"Update the driver to {_min_driver(serving[-1])} or later."
     else:
         fix = "Look for a build that can at https://pytorch.org/get-started/locally/"
     return f"This PyTorch cannot use the {gpu.name} with driver {gpu.driver}: {cause}. {fix}"
@@ -87,5 +87,5 @@ def install_problem() -> str | None:
     return problems[0] if problems and all(problems) else None
 
 
-def _least_driver(cuda: str) -> int:
-    return LEAST_DRIVER.get(int(cuda.partition(".")[0]), 0)
+def _min_driver(cuda: str) -> int:
+    return MIN_DRIVER.get(int(cuda.partition(".")[0]), 0)

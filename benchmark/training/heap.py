@@ -1,4 +1,4 @@
-"""What becomes of freed memory. Only glibc is told; other allocators are left as they are."""
+"""Tuning what glibc's allocator does with freed memory. Other allocators are left alone."""
 
 import ctypes
 import platform
@@ -8,13 +8,13 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_freed_memory() -> None:
-    """Or it would be given back, and faulted in again, at every step."""
+    """Keep freed memory in the process, which saves page faults at every training step."""
     if _glibc:
         _glibc.mallopt(M_MMAP_MAX, 0)
         _glibc.mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def release_freed_memory() -> None:
-    """Small results that outlive a batch strand the room of its tensors, which adds up."""
+    """Return freed memory to the system. Small results that outlive a batch fragment the heap."""
     if _glibc:
         _glibc.malloc_trim(0)

@@ -53,7 +53,7 @@ def train(
     history.execution_mode = ", ".join(take_step.execution_mode)
 
     # The step that a checkpoint was saved at is validated, and so logged, again.
-    logged = history.step - bool(history.unvalidated)
+    logged = history.step - 1 if history.unvalidated else history.step
     with closing(Monitor(folder, logged, recipe.steps, progress)) as monitor:
         for stop in recipe.validation_steps():
             started = time.monotonic()

@@ -31,7 +31,7 @@ class Identity(NamedTuple):
     library: str = ""
     """A digest of the built-in models' source at that time."""
     initial_weights: Outputs | None = None
-    """For a plugin, which may read files in ways that cannot be seen."""
+    """The norms of a plugin's initial weights, since it may read files that are not tracked."""
     bytes: int = 0
 
 
@@ -48,7 +48,7 @@ class ModelConfig:
 
     @property
     def architecture_key(self) -> str:
-        """The same for configurations that build the same network."""
+        """A key that is the same for configurations that build the same network."""
         options = self.context and self.context.model_dump(exclude_defaults=True)
         encoder = self.encoder and (self.encoder.architecture_key, self.encoder.width)
         shape = self.network.size, self.network.thinning
@@ -94,7 +94,7 @@ class ModelConfig:
         return Inputs(views, Context(self.spec.context.neighbours, self.reach, nodes))
 
     def build(self, pretrained: bool = True) -> Segmenter:
-        """Without `pretrained`, no file of weights is read."""
+        """Build the model. Without `pretrained`, no file of weights is read."""
         source, weights = self.encoder, self.pretrained_weights
         runs_encoder = self.spec.architecture.accepts("encoder") or self.fine_tunes
         with weights.checked() if weights and pretrained else nullcontext() as file:

@@ -10,7 +10,7 @@ EVENTS_FOLDER = "tensorboard"
 
 
 class Monitor:
-    """What was logged after `step` is dropped, since a resumed run takes those steps again."""
+    """Logs a training. Lines after `step` are dropped, since a resumed run repeats those steps."""
 
     def __init__(self, folder: Path, step: int, steps: int, progress: ProgressCallback) -> None:
         from torch.utils.tensorboard import SummaryWriter
@@ -18,7 +18,7 @@ class Monitor:
         self._file, self._steps, self._progress = folder / LOG_FILE, steps, progress
         kept = [line for line in read_log(folder) if line.step <= step]
         self._lines: list[LogLine] = []
-        self._words = ""
+        self._summary = ""
         # Written afresh from the log, so that the two always agree.
         for events in (folder / EVENTS_FOLDER).glob("events.out.tfevents.*"):
             events.unlink()
@@ -28,15 +28,14 @@ class Monitor:
             self.log(line)
 
     def advance(self, step: int) -> None:
-        self._progress(step / self._steps, self._words)
+        self._progress(step / self._steps, self._summary)
 
     def log(self, line: LogLine) -> None:
         self._lines.append(line)
-        self._words = latest(self._lines)
-        values = line._asdict()
+        self._summary = latest(self._lines)
         with self._file.open("a", encoding="utf-8", newline="") as file:
             file.write(",".join("" if each is None else f"{each:.9g}" for each in line) + "\n")
-        for name, value in values.items():
+        for name, value in line._asdict().items():
             if name != "step" and value is not None:
                 self._events.add_scalar(name, value, line.step)
         self._events.flush()

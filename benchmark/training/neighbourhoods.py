@@ -24,7 +24,7 @@ class Context:
 
 
 class Neighbourhoods:
-    """The graph always holds all of a slide's tissue, whichever patches are the targets."""
+    """The neighbours of a slide's target patches, from the graph of all its tissue."""
 
     def __init__(self, targets: SlidePatches, selection: Selection, context: Context) -> None:
         self._targets, self._context = targets, context

@@ -36,7 +36,7 @@ def training_outputs(model: Segmenter, batch: Batch) -> Outputs:
 
 @torch.no_grad()
 def trained_outputs(model: Segmenter, batch: Batch) -> Outputs:
-    """On the CPU and in float32, so that any machine can repeat it."""
+    """Sample the logits, on the CPU and in float32, so that any machine can repeat them."""
     on_host = model if next(model.parameters()).is_cpu else copy.deepcopy(model).cpu()
     return {"trained": sampled(on_host.eval()(batch))}
 

@@ -16,7 +16,7 @@ from baselines.options import Options
 
 Function = TypeVar("Function")
 Indices = NDArray[np.int64]
-Pictures = dict[str, NDArray[Any]]
+Images = dict[str, NDArray[Any]]
 WARM_UP_SHARE = 0.05
 
 
@@ -99,14 +99,14 @@ def _mostly_foreground(
     recipe: Recipe, rng: np.random.Generator, foreground: Indices, background: Indices
 ) -> list[int]:
     size = recipe.batch_size
-    plain = int(size * (1 - recipe.foreground_share) + 1e-6) if len(background) else 0
-    return [*rng.choice(foreground, size - plain), *rng.choice(background, plain)]
+    backgrounds = int(size * (1 - recipe.foreground_share) + 1e-6) if len(background) else 0
+    return [*rng.choice(foreground, size - backgrounds), *rng.choice(background, backgrounds)]
 
 
-def _flip_and_rotate(pictures: Pictures, rng: np.random.Generator) -> Pictures:
+def _flip_and_rotate(images: Images, rng: np.random.Generator) -> Images:
     symmetry = int(rng.integers(8))
     flip = 1 if symmetry < 4 else -1
-    return {name: np.rot90(picture[::flip], symmetry) for name, picture in pictures.items()}
+    return {name: np.rot90(image[::flip], symmetry) for name, image in images.items()}
 
 
 LOSSES: dict[str, Component[Loss]] = {"cross-entropy": Component(cross_entropy, "cross-entropy")}

@@ -11,7 +11,7 @@ from baselines.registry import ModelSpec, context_methods
 from benchmark.errors import UserError, explain
 from benchmark.settings import ScaleName
 from benchmark.training.recipe import Recipe
-from gncaf.encoders import ENCODERS
+from gncaf.encoders import encoder_name
 
 
 class NetworkOptions(Options):
@@ -35,7 +35,7 @@ class EncoderOptions(Options):
 
 
 class FeatureOptions(EncoderOptions):
-    """For an encoder that gives a context method its features."""
+    """The settings of an encoder that gives a context method its features."""
 
     fine_tune_encoder: bool = False
     standardise_features: bool = False
@@ -44,7 +44,7 @@ class FeatureOptions(EncoderOptions):
 
 
 class Settings(NamedTuple):
-    """A model has only the groups that it reads, so no other setting can make it train again."""
+    """The groups of settings that one model reads. No other setting can make it train again."""
 
     network: NetworkOptions
     recipe: Recipe
@@ -79,13 +79,6 @@ class Settings(NamedTuple):
         """The values that are not the scale's defaults."""
         defaults = {name: value for group in filter(None, self) for name, value in group.at(scale)}
         return {name: value for name, value in self.values().items() if value != defaults[name]}
-
-
-def encoder_name(given: str) -> str:
-    """One name for all the ways of naming an encoder of the catalogue."""
-    bare = given.removeprefix("timm:").removeprefix("hf-hub:").lower()
-    named = (n for n, each in ENCODERS.items() if bare in (n, each.weights.repository.lower()))
-    return next(named, given)
 
 
 def check_settings(changes: Mapping[str, Any], source: object) -> None:

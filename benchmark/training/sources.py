@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from benchmark.errors import UserError
 from benchmark.scoring.results import WeightsRecord
 from benchmark.storage import key, sha256
-from benchmark.training.settings import EncoderOptions, encoder_name
-from gncaf.encoders import ENCODERS, Encoder, PatchEncoder, find_encoder
+from benchmark.training.settings import EncoderOptions
+from gncaf.encoders import ENCODERS, Encoder, PatchEncoder, encoder_name, find_encoder
 from gncaf.weights import HubWeights, WeightsError, commit_of
 
 if TYPE_CHECKING:  # It brings in the slide libraries, which `doctor` does without.
@@ -23,7 +23,7 @@ IMPORTED = "imported"
 
 @dataclass
 class WeightsFile:
-    """Nothing is downloaded or read until `path` or `record` is asked for."""
+    """Pretrained weights. Nothing is downloaded or read until `path` or `record` is asked for."""
 
     name: str
     hub: HubWeights

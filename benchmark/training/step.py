@@ -32,7 +32,7 @@ class Step:
         self.optimiser = build(recipe, model.parameters(), rate, capturable)
 
     def __call__(self, batch: dict[str, Tensor], rate: float, seed: int) -> Tensor:
-        """The loss, left on the device: reading it would make the host wait."""
+        """Take a step. Its loss stays on the device, since reading it makes the host wait."""
         group = self.optimiser.param_groups[0]
         group["lr"] = group["lr"].fill_(rate) if self._device.captures else rate
         self._device.seed(seed)
@@ -43,7 +43,7 @@ class Step:
 
         def trial(loss: Callable[[Batch], Tensor]) -> None:
             self._loss = loss
-            with self._undone():
+            with self._restoring_state():
                 self(batch, 0.0, 0)
 
         warnings.filterwarnings("ignore", ".*capturable=True")  # Trial steps are not captured.
@@ -70,7 +70,7 @@ class Step:
     def _capture(self, batch: dict[str, Tensor], other: dict[str, Tensor]) -> None:
         inputs = {name: value.clone() for name, value in self._device.send(batch).items()}
         expected = self._effects(other, batch)
-        with self._undone():
+        with self._restoring_state():
             replay = record(lambda: self._launch(inputs))
 
         def run(batch: dict[str, Tensor]) -> Tensor:
@@ -85,7 +85,7 @@ class Step:
 
     def _effects(self, first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, Tensor]:
         """What two steps do. They differ in batch, rate and seed, which a replay must follow."""
-        with self._undone():
+        with self._restoring_state():
             weights, buffers = joined(self._model.parameters()), joined(self._model.buffers())
             losses = [self(first, self._rate, 1).clone(), self(second, self._rate / 2, 2).clone()]
             return {
@@ -95,8 +95,8 @@ class Step:
             }
 
     @contextmanager
-    def _undone(self) -> Iterator[None]:
-        """Everything is put back in place, since a captured step knows tensors by address."""
+    def _restoring_state(self) -> Iterator[None]:
+        """Restore weights and moments afterwards, in place: a CUDA graph holds their addresses."""
         weights = copy.deepcopy(self._model.state_dict())
         moments = {each: copy.deepcopy(state) for each, state in self.optimiser.state.items()}
         try:
@@ -109,7 +109,7 @@ class Step:
 
 
 def joined(tensors: Iterable[Tensor]) -> Tensor:
-    """A copy of the floating-point ones, as one vector on the host."""
+    """A copy of the floating-point tensors, as one vector on the host."""
     return torch.cat([t.detach().flatten().cpu() for t in tensors if t.is_floating_point()]).float()
 
 

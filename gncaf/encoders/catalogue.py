@@ -84,13 +84,19 @@ ENCODERS = {
 }
 
 
+def encoder_name(given: str) -> str:
+    """The catalogue's name for an encoder, however it is spelled; otherwise `given`."""
+    bare = given.removeprefix("timm:").removeprefix("hf-hub:").lower()
+    named = (n for n, each in ENCODERS.items() if bare in (n, each.weights.repository.lower()))
+    return next(named, given)
+
+
 @cache
 def find_encoder(name: str) -> Encoder:
-    """By its name here or in timm, its hub id, or the folder that holds a copy of a hub model."""
+    """Find an encoder by its name here or in timm, its hub id, or a folder with a hub model."""
+    if known := ENCODERS.get(encoder_name(name)):
+        return known
     bare = name.removeprefix("timm:").removeprefix("hf-hub:")
-    for known, encoder in ENCODERS.items():
-        if bare.lower() in (known, encoder.weights.repository.lower()):
-            return encoder
     try:
         return _from_repository(bare) if "/" in bare else _from_timm(bare)
     except (KeyError, RuntimeError, TypeError, ValueError) as error:

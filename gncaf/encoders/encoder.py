@@ -39,7 +39,7 @@ class PatchEncoder(nn.Module):
         return self._features(pixels)
 
     def in_chunks(self, pixels: Tensor) -> Tensor:
-        """The same features and gradients. Each chunk is computed again in the backward pass."""
+        """Encode in chunks, to save memory. Each is computed again in the backward pass."""
         chunks = pixels.split(CHUNK)
         if not torch.is_grad_enabled():
             return torch.cat([self._features(each) for each in chunks])
@@ -74,7 +74,7 @@ class Encoder:
             return self.build()(torch.zeros(1, self.size, self.size, 3)).shape[1]
 
     def fitting_size(self, wanted: int) -> int:
-        """The least input size from `wanted` on that the network takes, or else its own."""
+        """The smallest input size from `wanted` on that the network takes, or else its own."""
         if self.stride or wanted == self.size:
             return wanted + -wanted % (self.stride or 1)
         with torch.device("meta"):
@@ -90,11 +90,11 @@ class Encoder:
             return sum(parameter.numel() for parameter in self.network().parameters())
 
     def build(self, size: int | None = None) -> PatchEncoder:
-        """With random weights."""
+        """Build the encoder with random weights."""
         return PatchEncoder(self.network(), self.normalisation, size or self.size)
 
     def load(self, file: Path | None = None, size: int | None = None) -> PatchEncoder:
-        """With the weights in `file`, or those from the hub. Every tensor must match."""
+        """Build it with the weights in `file`, or those from the hub. Every tensor must match."""
         encoder = self.build(size)
         load_weights(file or self.weights.fetch(), encoder.network.load_published)
         return encoder

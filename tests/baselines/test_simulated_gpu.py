@@ -19,7 +19,7 @@ from baselines.contract import (
 )
 from baselines.registry import Architecture, ModelSpec, find_model, models
 from baselines.segmenter import Segmenter
-from baselines.simulated_gpu import MOST_SCATTERED, scattered_values, simulate
+from baselines.simulated_gpu import MAX_SCATTERED, scattered_values, simulate
 from gncaf.encoders import ENCODERS
 
 # A backbone with context holds the backbone's network, and is the network of its controls.
@@ -190,4 +190,4 @@ def test_every_model_compiles_to_one_graph_with_few_scatters(name, monkeypatch):
     gpu_forms.interpolate = interpolate
     model = find_model(name)
     batch = example_batch(256, reach_of(model), 16)
-    assert scattered_when_compiled(build_untrained(model, Scale()), batch) < MOST_SCATTERED
+    assert scattered_when_compiled(build_untrained(model, Scale()), batch) < MAX_SCATTERED
