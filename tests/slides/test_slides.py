@@ -1,4 +1,5 @@
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import openslide
@@ -226,3 +227,18 @@ def test_resampling_is_pillows_at_any_offset(left, top, side):
     box = Box(left, top, left + side, top + side)
     expected = Image.fromarray(pixels).resize((32, 32), Image.Resampling.BILINEAR, box)
     assert np.abs(_resample(pixels, box, 32, 32).astype(int) - expected).max() <= 1
+
+
+def test_announced_reads_decode_each_tile_once_in_the_room_of_one_row(tmp_path, monkeypatch):
+    path = write_sparse_slide(tmp_path / "a.tif", 4096, 2048, lambda *_: True, factors=(1,))
+    boxes = [Box(x, y, x + 1100, y + 1100) for y in (0, 1100) for x in (0, 1100, 2200, 3300)]
+    with Slide(path) as slide:
+        expected = [slide.read(box, 32, 32) for box in boxes]
+    monkeypatch.setattr("benchmark.slides.pyramid.CACHE_BYTES", 12 * 512 * 512 * 3)
+    with Slide(path) as slide:
+        slide.pyramid.decode = Mock(wraps=slide.pyramid.decode)
+        for box in boxes:
+            slide.expect(box, 32)
+        np.testing.assert_array_equal([slide.read(box, 32, 32) for box in boxes], expected)
+        slide.inspect(boxes, 0)
+        assert slide.pyramid.decode.call_count == 8 * 4
