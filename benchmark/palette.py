@@ -10,20 +10,20 @@ from PIL import ImageColor
 from benchmark.labels.class_map import IGNORE, spelling
 
 TLS_COLOURS = {"etls": "#56c4f5", "peltls": "#1440d8", "seltls": "#00a862", "nseltls": "#56c4f5"}
-"""The paper's light blue, blue and green."""
+"""Light blue, blue and green, by maturity."""
 OTHER_COLOURS = ("#ffd500", "#00c2c7", "#ff6d00", "#7cdb3a", "#0072b2", "#8c510a", "#ffffff")
 """Chosen to stand out from H&E."""
 IGNORED_SHADE = (60, 60, 60, 0.3)
 
 
 def class_colours(classes: Sequence[str]) -> dict[str, str]:
-    """For the foreground classes."""
+    """The colour of each foreground class."""
     others = _other_colours()
     return {name: TLS_COLOURS.get(spelling(name)) or next(others) for name in classes[1:]}
 
 
 def _other_colours() -> Iterator[str]:
-    """Past the chosen ones, hues a golden angle apart, in three shades."""
+    """`OTHER_COLOURS`, and then hues a golden angle apart, in three shades."""
     yield from OTHER_COLOURS
     for number in count():
         shade = ("100%, 35%", "90%, 70%", "55%, 50%")[number % 3]

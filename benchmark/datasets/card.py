@@ -22,7 +22,7 @@ from benchmark.slides.slide import PLAUSIBLE_MPP
 BUILT_IN = Path(__file__).parent / "cards"
 CARD_FILE = "dataset.toml"
 MAX_CARD_MIB = 4
-ADDED_TO_THE_BASE = ("exclude", "negative", "partial", "ignore", "skip", "region")
+EXTENDED_LISTS = ("exclude", "negative", "partial", "ignore", "skip", "region")
 
 
 def _as_names(value: object) -> list[object]:
@@ -51,7 +51,7 @@ class Promotion(Strict):
 
 
 class RescaledLabels(Strict):
-    """The provider also gives outlines for `mpp`. Those that fit come in `right_folder`."""
+    """The provider also has outlines rescaled to `mpp`. The level-0 set is in `right_folder`."""
 
     mpp: Mpp
     right_folder: str
@@ -61,7 +61,7 @@ class ImportedFeatures(Strict):
     files: Names
     encoder: str
     patches: Path | None = None
-    """CLAM's `patches` folder, if it is not beside the folder of feature files."""
+    """CLAM's `patches` folder, if it is not resolve the folder of feature files."""
 
 
 class Card(Strict):
@@ -71,6 +71,8 @@ class Card(Strict):
     name: str = Field(min_length=1, max_length=80)
     title: str = ""
     extends: str | None = None
+    is_subset: bool = False
+    """Whether it has only some of the slides of the cohort that it `stands_for`."""
     classes: Names = Field(min_length=2, max_length=200)
     slides: Names
     labels: Names
@@ -132,7 +134,7 @@ class Card(Strict):
 
     @property
     def fallback_mpp(self) -> float | None:
-        """For every slide that states no resolution."""
+        """The resolution to assume for a slide that states none."""
         return None if isinstance(self.slide_mpp, dict) else self.slide_mpp
 
     @property
@@ -216,7 +218,7 @@ def _extend(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         return [name for keys in (first, second) for name in _as_names(keys.get(key, []))]
 
     aliases = base.get("aliases", {}), own.get("aliases", {})
-    added: dict[str, Any] = {key: joined(base, own, key) for key in ADDED_TO_THE_BASE}
+    added: dict[str, Any] = {key: joined(base, own, key) for key in EXTENDED_LISTS}
     added["aliases"] = {key: joined(*aliases, key) for key in aliases[0] | aliases[1]}
     return base | own | added
 
@@ -232,18 +234,18 @@ def _built_in(name: str) -> dict[str, Any]:
 def _parse(file: Path) -> dict[str, Any]:
     """The card's keys, with the paths in it taken from the card's own folder."""
 
-    def beside(path: str) -> Path:
+    def resolve(path: str) -> Path:
         return file.parent / Path(path).expanduser()
 
     keys = read_toml(file, "a dataset card", MAX_CARD_MIB)
     with reading(file, "a dataset card"):
         keys |= {
-            key: beside(keys[key]) if keys[key] else None
+            key: resolve(keys[key]) if keys[key] else None
             for key in ("root", "manifest", "split")
             if key in keys
         }
         if "splits" in keys:
-            keys["splits"] = {name: beside(path) for name, path in keys["splits"].items()}
+            keys["splits"] = {name: resolve(path) for name, path in keys["splits"].items()}
     return keys | {"file": file}
 
 

@@ -1,7 +1,7 @@
 """Cross-validation by patient: a split for each fold, made evenly, and the file that holds them.
 
 Folds are numbered from 1. All arithmetic is in integers and ties go by a hash of the patient, so
-neither a seed, the order of files nor the machine has any say.
+the result depends on no seed, file order or machine.
 """
 
 import re
@@ -34,7 +34,7 @@ SWAP_CANDIDATES = 24
 
 Amounts = tuple[int, ...]
 """Patients, slides, and then the slides of each class, followed by the patients of each."""
-Faults = tuple[int, int, int]
+Penalties = tuple[int, int, int]
 """What a group lacks, worst first."""
 
 
@@ -49,21 +49,21 @@ def make_folds(members: Sequence[Member], folds: int, earlier: Sequence[Split] =
     settled = {p: i for i, fold in enumerate(places) for p in fold if fold[p] == "test"}
     everyone = [patients.total[0], *patients.holders(patients.total)]
 
-    def faults(_fold: int, held: Amounts) -> Faults:
+    def penalties(_fold: int, held: Amounts) -> Penalties:
         """Training and validation each need a patient of every class from outside the fold."""
         inside = [held[0], *patients.holders(held)]
         short = [max(min(n, 2) - (n - m), 0) for n, m in zip(everyone, inside, strict=True)]
         return (not held[0]) + short[0], sum(each**2 for each in short), 0
 
-    tested = patients.spread([1] * folds, faults, settled)
+    tested = patients.spread([1] * folds, penalties, settled)
     splits = []
     for fold in range(folds):
-        parts = dict.fromkeys(tested, "train") | (places[fold] if places else {})
-        parts |= {p: "test" for p in tested if tested[p] == fold}
+        subsets = dict.fromkeys(tested, "train") | (places[fold] if places else {})
+        subsets |= {p: "test" for p in tested if tested[p] == fold}
         split = Split(
-            {m.slide: Placement(m.patient, parse_subset(parts[_who(m)])) for m in members}
+            {m.slide: Placement(m.patient, parse_subset(subsets[_patient_key(m)])) for m in members}
         )
-        keeps = settled if "validation" in parts.values() else {}
+        keeps = settled if "validation" in subsets.values() else {}
         splits.append(with_validation(split, members, keeps))
     return splits
 
@@ -73,31 +73,36 @@ def with_validation(split: Split, members: Sequence[Member], keep: Iterable[str]
     can be. The patients in `keep`, given by their keys, stay where they are."""
     side = [m for m in members if m.slide in split.slides and split.slides[m.slide][1] != "test"]
     patients, kept = _Patients(side), set(keep)
-    settled = {_who(m): int(split.slides[m.slide][1] != "train") for m in side if _who(m) in kept}
+    settled = {
+        _patient_key(m): int(split.slides[m.slide][1] != "train")
+        for m in side
+        if _patient_key(m) in kept
+    }
 
-    def faults(part: int, held: Amounts) -> Faults:
+    def penalties(group: int, held: Amounts) -> Penalties:
         missing = patients.holders(held).count(0)
-        return (not held[0], 0, missing) if part else (not held[0], missing, 0)
+        return (not held[0], 0, missing) if group else (not held[0], missing, 0)
 
     start = {} if settled else dict.fromkeys(patients.cover() or (), 1)
-    parts = patients.spread([1, TRAIN_PER_VALIDATION], faults, settled, start)
+    subsets = patients.spread([1, TRAIN_PER_VALIDATION], penalties, settled, start)
     chosen = {
-        m.slide: Placement(m.patient, "validation" if parts[_who(m)] else "train") for m in side
+        m.slide: Placement(m.patient, "validation" if subsets[_patient_key(m)] else "train")
+        for m in side
     }
     return Split(split.slides | chosen)
 
 
-def _who(member: Member) -> str:
+def _patient_key(member: Member) -> str:
     return patient_key(member.patient)
 
 
 class _Patients:
-    """What each patient would bring to a group, and ways to deal the patients out."""
+    """Each patient's counts, and the search that spreads patients over groups."""
 
     def __init__(self, members: Sequence[Member]) -> None:
         slides: dict[str, list[Member]] = defaultdict(list)
         for member in members:
-            slides[_who(member)].append(member)
+            slides[_patient_key(member)].append(member)
         classes = sorted({value for member in members for value in member.classes})
         self.classes = len(classes)
         self.amounts: dict[str, Amounts] = {}
@@ -141,7 +146,7 @@ class _Patients:
     def spread(
         self,
         costs: Sequence[int],
-        faults: Callable[[int, Amounts], Faults],
+        penalties: Callable[[int, Amounts], Penalties],
         settled: Mapping[str, int],
         start: Mapping[str, int] | None = None,
     ) -> dict[str, int]:
@@ -153,13 +158,13 @@ class _Patients:
         groups: dict[str, int] = {}
         movable: list[dict[Amounts, list[str]]] = [{} for _ in costs]
 
-        def badness(group: int, amounts: Amounts) -> tuple[int, ...]:
+        def cost(group: int, amounts: Amounts) -> tuple[int, ...]:
             size = sum(w * each**2 for w, each in zip(self._weights, amounts, strict=True))
-            return *faults(group, amounts), costs[group] * size
+            return *penalties(group, amounts), costs[group] * size
 
         def change(group: int, gained: Amounts, lost: Amounts) -> Amounts:
-            after = badness(group, _shifted(held[group], gained, lost))
-            return tuple(a - b for a, b in zip(after, badness(group, held[group]), strict=True))
+            after = cost(group, _shifted(held[group], gained, lost))
+            return tuple(a - b for a, b in zip(after, cost(group, held[group]), strict=True))
 
         def place(patient: str, group: int) -> None:
             groups[patient], amounts = group, self.amounts[patient]
@@ -205,7 +210,7 @@ def _shifted(amounts: Amounts, gained: Amounts, lost: Amounts) -> Amounts:
 
 
 def folds_hash(splits: Sequence[Split]) -> str:
-    """Of every slide's patient, and its part in every fold."""
+    """A hash of every slide's patient, and its subset in every fold."""
     return key([split.anonymous().hash for split in splits])
 
 
@@ -283,10 +288,10 @@ def read_splits(path: Path) -> list[Split]:
 
 
 def _is_fixed(sheet: Sheet) -> bool:
-    """Whether it gives each slide one part, so that its `fold` column is only an aside."""
+    """Whether it gives each slide one subset, so that its `fold` column is ignored."""
     listed = {(row["slide"], row["fold"]) for row in sheet.rows.values()}
-    has_parts = sheet.columns & {"split", *SUBSETS}
-    return bool(has_parts) and len(listed) == len({slide for slide, _ in listed})
+    has_subsets = sheet.columns & {"split", *SUBSETS}
+    return bool(has_subsets) and len(listed) == len({slide for slide, _ in listed})
 
 
 def _require_each_tested_once(splits: Sequence[Split], path: Path) -> None:

@@ -55,13 +55,13 @@ def freeze_split(
         in_place = extend and source and Path(source).resolve() == out.resolve()
         old = read_splits(out)
         if not in_place and not (
-            len(old) == len(written) and all(map(_says_no_more, old, written))
+            len(old) == len(written) and all(map(_is_contained, old, written))
         ):
             raise UserError(
                 f"{out} holds another split, and is left as it is. "
                 "Write to a new file, or update it with --extend."
             )
-        sheet = read_sheet(out, by_part=True)
+        sheet = read_sheet(out, by_subset=True)
         kept = {"slide", "patient", "split"} | ({"fold"} if cohort.folds else set())
         if sheet.unused or sheet.columns - kept:
             raise UserError(f"{out} has other columns, which would be lost. Write to a new file.")
@@ -79,7 +79,7 @@ def _extended(cohort: Cohort, workspace: Workspace) -> list[Split]:
     known_as = {patient_key(named[s]): members[s].patient for s in named.keys() & members.keys()}
 
     def patient(slide: str) -> str:
-        """A dropped slide still settles its patient, who may have been trained on."""
+        """A dropped slide still fixes its patient's subset, as it may have been trained on."""
         if slide in members:
             return members[slide].patient
         listing = cohort.discovery.manifest.listings.get(folded(slide_id(slide, cohort.card)))
@@ -113,13 +113,13 @@ def _renamed(split: Split, named: Patients) -> Split:
     )
 
 
-def _says_no_more(old: Split, new: Split) -> bool:
-    """Whether writing `new` over `old` would keep every part and every patient."""
+def _is_contained(old: Split, new: Split) -> bool:
+    """Whether writing `new` over `old` would keep every subset and every patient."""
 
     def facts(split: Split) -> set[tuple[str, str, str]]:
-        parts = {(folded(s), "part", placed.subset) for s, placed in split.slides.items()}
+        subsets = {(folded(s), "subset", placed.subset) for s, placed in split.slides.items()}
         return {
-            *parts,
+            *subsets,
             *((folded(s), "patient", patient_key(p)) for s, p in named_in(split).items()),
         }
 

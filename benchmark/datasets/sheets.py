@@ -28,7 +28,7 @@ HEADINGS = {
     **{flag: (flag,) for flag in ("include", "exclude", "negative", "partial")},
 }
 """For each column, the headings that mean it. The first that a table has is used."""
-PART_HEADINGS = {
+SUBSET_HEADINGS = {
     "train": ("train", "training"),
     "validation": ("validation", "val", "valid"),
     "test": ("test", "testing"),
@@ -54,9 +54,11 @@ class Sheet:
         return UserError(f"{self.path}, row {row}: {cause}.")
 
 
-def read_sheet(path: Path, by_part: bool = False, named: Mapping[str, str] | None = None) -> Sheet:
-    """The table under the first row that has a `slide` heading. With `by_part`, it may instead
-    have a column for each part of a split. `named` gives columns other headings than the usual."""
+def read_sheet(
+    path: Path, by_subset: bool = False, named: Mapping[str, str] | None = None
+) -> Sheet:
+    """The table under the first row that has a `slide` heading. With `by_subset`, it may instead
+    have a column for each subset. `named` overrides the usual headings of columns."""
     named = named or {}
     own = {column: (_plain(heading),) for column, heading in named.items()}
     meanings = {
@@ -69,7 +71,7 @@ def read_sheet(path: Path, by_part: bool = False, named: Mapping[str, str] | Non
         sheets = [
             sheet
             for cells in (_worksheets(path) if is_workbook else _delimited(path))
-            if (sheet := _table(path, cells, by_part, meanings))
+            if (sheet := _table(path, cells, by_subset, meanings))
         ]
     if not sheets:
         raise UserError(f"{path} has no column headed {named.get('slide', 'slide')!r}.")
@@ -112,12 +114,12 @@ def _worksheets(path: Path) -> Iterator[Cells]:
         yield [["" if cell is None else str(cell) for cell in row[:MAX_COLUMNS]] for row in rows]
 
 
-def _table(path: Path, cells: Cells, by_part: bool, meanings: Meanings) -> Sheet | None:
+def _table(path: Path, cells: Cells, by_subset: bool, meanings: Meanings) -> Sheet | None:
     if len(cells) > MAX_ROWS:
         raise ValueError(f"it has over {MAX_ROWS:,} rows")
     sheet = _under_header(path, cells, partial(_slide_columns, meanings))
-    if by_part and not (sheet and "split" in sheet.columns):
-        return _under_header(path, cells, _part_columns) or sheet
+    if by_subset and not (sheet and "split" in sheet.columns):
+        return _under_header(path, cells, _subset_columns) or sheet
     return sheet
 
 
@@ -138,15 +140,15 @@ def _slide_columns(meanings: Meanings, headings: list[str]) -> dict[str, int]:
     return places
 
 
-def _part_columns(headings: list[str]) -> dict[str, int]:
-    """The parts, any other known columns, and the unheaded index that pandas writes."""
-    parts = _places(headings, PART_HEADINGS)
-    if len(parts) < 2:
+def _subset_columns(headings: list[str]) -> dict[str, int]:
+    """The subsets, any other known columns, and the unheaded index that pandas writes."""
+    subsets = _places(headings, SUBSET_HEADINGS)
+    if len(subsets) < 2:
         return {}
-    beside = (min(parts.values()) - 1, max(parts.values()) + 1)
+    beside = (min(subsets.values()) - 1, max(subsets.values()) + 1)
     unheaded = [i for i in beside if 0 <= i < len(headings) and headings[i] in UNHEADED]
     index = {"index": unheaded[0]} if unheaded else {}
-    return parts | index | _places(headings, HEADINGS)
+    return subsets | index | _places(headings, HEADINGS)
 
 
 def _under_header(

@@ -28,20 +28,20 @@ class SlideIndex(BaseModel, frozen=True):
     step: float
     patches: int
     tissue_mm2: float | None
-    """Of the tissue itself, without pen. None if the patches were imported."""
+    """The area of tissue, without pen marks. None if the patches were imported."""
     pen_mm2: float
     pixels: list[int]
-    """Of each class, within the patches."""
+    """The pixels of each class within the patches."""
     annotated_background: int
-    """Within the patches that hold foreground."""
+    """The background pixels of the patches that hold foreground."""
     missed: list[int]
-    """Of each foreground class, outside them."""
+    """The pixels of each foreground class outside all patches."""
     shapes: list[int] | None
     """The outlines of each class; None for a label image."""
     damage: list[Box]
     damaged_share: float
-    """Of the tissue patches' area, lost to corrupt tiles. Where those hide whether there is
-    tissue, it is taken that there is."""
+    """The share of the tissue patches' area on corrupt tiles. A tile that may hide tissue counts
+    as tissue."""
     damaged_foreground: float
     """The share of the labelled foreground that lies on them."""
     synthetic: bool

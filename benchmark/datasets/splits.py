@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 from benchmark.datasets.naming import folded, patient_key
-from benchmark.datasets.sheets import BLANK, PART_HEADINGS, Sheet, read_sheet
+from benchmark.datasets.sheets import BLANK, SUBSET_HEADINGS, Sheet, read_sheet
 from benchmark.errors import UserError
 from benchmark.storage import atomic_write_text, key
 from benchmark.text import csv_text
@@ -17,7 +17,7 @@ Subset = Literal["train", "validation", "test"]
 SUBSETS: tuple[Subset, ...] = get_args(Subset)
 SHARES: dict[Subset, float] = {"train": 0.6, "validation": 0.2, "test": 0.2}
 SPELLINGS: dict[str, Subset] = {
-    name: subset for subset in SUBSETS for name in PART_HEADINGS[subset]
+    name: subset for subset in SUBSETS for name in SUBSET_HEADINGS[subset]
 }
 MARKS = {"true": True, "1": True, "false": False, "0": False}
 FORMAT, FOLDS_FORMAT = 1, 2
@@ -88,7 +88,7 @@ def read_split(path: Path) -> Split:
 
 
 def read_split_sheet(path: Path) -> Sheet:
-    sheet = read_sheet(path, by_part=True)
+    sheet = read_sheet(path, by_subset=True)
     version = re.search(r"split format (\d+)", sheet.preamble)
     if version and int(version[1]) > FOLDS_FORMAT:
         raise UserError(f"{path} has split format {version[1]}. Upgrade gncaf-bench to read it.")
@@ -96,7 +96,7 @@ def read_split_sheet(path: Path) -> Sheet:
 
 
 def split_in(sheet: Sheet, rows: Iterable[int] | None = None) -> Split:
-    """From a table with `slide` and `split` columns, or with a column for each part, as CLAM's."""
+    """From a table with `slide` and `split` columns, or one for each subset, as CLAM's."""
     if not sheet.columns & {"split", *SUBSETS}:
         raise UserError(f"{sheet.path} has no column headed 'split' or 'fold'.")
     slides: dict[str, Placement] = {}
@@ -113,7 +113,7 @@ def split_in(sheet: Sheet, rows: Iterable[int] | None = None) -> Split:
 
 
 def _placed(row: dict[str, str]) -> Iterator[tuple[str, Subset]]:
-    """The slides in a row. Under a part's heading stand either slides, or marks for the row's."""
+    """The slides in a row. A subset's column holds slide names, or true and false."""
     if "split" in row:
         yield row["slide"], parse_subset(row["split"])
         return
@@ -123,10 +123,10 @@ def _placed(row: dict[str, str]) -> Iterator[tuple[str, Subset]]:
     if "slide" in row or any(cell.casefold() in ("true", "false") for cell in cells.values()):
         slide = row.get("slide") or row.get("index")
         if not slide or any(cell.casefold() not in MARKS for cell in cells.values()):
-            raise ValueError("write a slide, and then True or False under each part")
+            raise ValueError("write a slide, and then True or False under each subset")
         yield from ((slide, subset) for subset, cell in cells.items() if MARKS[cell.casefold()])
     elif "patient" in row:
-        raise ValueError("with a column for each part, give the patients in a manifest")
+        raise ValueError("with a column for each subset, give the patients in a manifest")
     else:
         yield from ((slide, subset) for subset, slide in cells.items())
 
@@ -138,8 +138,8 @@ def make_split(
 ) -> Split:
     """Place patients one by one, those with the rarest class first, where they are most needed.
 
-    `settled` maps patients, by their keys, to the parts that they keep. Ties go by a hash of the
-    patient, so neither a seed nor the order of files has any say.
+    `settled` maps patients, by their keys, to the subsets that they keep. Ties go by a hash of the
+    patient, so the result depends on no seed or file order.
     """
     patients: dict[str, list[Member]] = defaultdict(list)
     for member in members:
@@ -151,10 +151,10 @@ def make_split(
     room = {subset: max(round(share * len(members)), 1) for subset, share in shares.items()}
     room["train"] += len(members) - sum(room.values())
     held: dict[Subset, Counter[int]] = {subset: Counter() for subset in shares}
-    parts: dict[str, Subset] = {}
+    subsets: dict[str, Subset] = {}
 
     def place(patient: str, subset: Subset) -> None:
-        parts[patient] = subset
+        subsets[patient] = subset
         room[subset] -= len(patients[patient])
         held.setdefault(subset, Counter()).update(content[patient])
 
@@ -177,14 +177,14 @@ def make_split(
             room.setdefault(subset, 0)
             place(patient, subset)
     waiting = sorted(
-        patients.keys() - parts.keys(),
+        patients.keys() - subsets.keys(),
         key=lambda p: (rarest(p) == 0, totals[rarest(p)], -len(patients[p]), key(p)),
     )
     for index, patient in enumerate(waiting):
         empty = [subset for subset in shares if not held[subset]]
         choices = empty if len(empty) >= len(waiting) - index else list(shares)
         place(patient, max(choices, key=lambda subset: need(patient, subset)))
-    return Split({m.slide: Placement(m.patient, parts[patient_key(m.patient)]) for m in members})
+    return Split({m.slide: Placement(m.patient, subsets[patient_key(m.patient)]) for m in members})
 
 
 def _content(members: Iterable[Member]) -> Counter[int]:

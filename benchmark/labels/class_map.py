@@ -79,7 +79,7 @@ class ClassMap:
             f"and scores (ignore = {example}), or treat it as not drawn (skip = {example})."
         )
 
-    def first_is_no_background(self, file: object) -> UserError:
+    def missing_background(self, file: object) -> UserError:
         first = self.classes[0]
         return UserError(
             f"{file} labels areas as {first}, the card's first class, which all unlabelled tissue "

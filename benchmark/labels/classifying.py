@@ -80,4 +80,4 @@ def check_first_class(
         labelled = shapely.union_all(geometry[class_map.is_painted(values)])
         if (labelled & extent).area >= COVERED * extent.area:
             return
-    raise class_map.first_is_no_background(file)
+    raise class_map.missing_background(file)

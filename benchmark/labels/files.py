@@ -124,7 +124,7 @@ def archive_members(path: Path) -> list[LabelFile]:
     return files
 
 
-def first_sign(content: bytes) -> bytes:
+def first_character(content: bytes) -> bytes:
     """The first character of a text in UTF-8 or UTF-16 that is not a space."""
     return content.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]
 
@@ -133,9 +133,9 @@ def _parse(content: bytes, frame: Frame | None, detections: bool) -> Drawing:
     if content.startswith((*IMAGE_STARTS, ZIP_START)):
         kind = "a zip archive" if content.startswith(ZIP_START) else "an image"
         raise ValueError(f"it is {kind}. Give it the suffix of one")
-    if (sign := first_sign(content)) in (b"{", b"["):
+    if (first := first_character(content)) in (b"{", b"["):
         return read_qupath(_parse_json(content), frame, detections)
-    if sign != b"<":
+    if first != b"<":
         raise ValueError(f"it is not {FORMATS}")
     root = _parse_xml(content)
     expected, inside = XML_FORMATS.get(root.tag), {child.tag for child in root}

@@ -20,7 +20,7 @@ from benchmark.labels.values import BLACK, TRANSPARENT, Values, name_of
 from benchmark.slides.pyramid import CACHE_BYTES, downsample_between
 
 ROWS_AT_ONCE = 256
-MAX_PLAIN_TILES, MAX_PLAIN_BYTES = 64, 1 << 18
+MAX_UNIFORM_TILES, MAX_UNIFORM_BYTES = 64, 1 << 18
 MAX_VALUES = 256
 
 
@@ -47,12 +47,12 @@ class LabelImage:
                 else Values(path, raster, class_map, unlabelled, instance_class)
             ).translate
             on_failure.pop_all()
-        self._plain: dict[object, Mask] = {}
+        self._uniform: dict[object, Mask] = {}
         tile_bytes = raster.level.tile_width * raster.level.tile_height
         self._tile = lru_cache(max(CACHE_BYTES // tile_bytes, 2))(self._read_tile)
 
     def sample(self, xs: Floats, ys: Floats) -> Mask:
-        """The nearest value to each of the rising level-0 coordinates: (len(ys), len(xs))."""
+        """The nearest value to each of the ascending level-0 coordinates: (len(ys), len(xs))."""
         level, mask = self._raster.level, np.empty((len(ys), len(xs)), np.uint8)
         across = list(_by_tile(xs / self._downsample, level.width, level.tile_width))
         for row, down, rows in _by_tile(ys / self._downsample, level.height, level.tile_height):
@@ -65,7 +65,7 @@ class LabelImage:
         return np.ones(len(boxes), bool)
 
     def share_outside(self, width: int, height: int) -> float:
-        """Nothing, since the image's size was checked against the slide's."""
+        """Zero, since the image's size was checked against the slide's."""
         return 0.0
 
     def areas(self) -> dict[str, float]:
@@ -91,8 +91,8 @@ class LabelImage:
         with reading(self._path, "a label image"):
             stored = self._raster.read(row, column)
             key = stored, self._raster.tile_shape(row, column)
-            if key in self._plain:
-                return self._plain[key]
+            if key in self._uniform:
+                return self._uniform[key]
             try:
                 pixels = self._raster.decode(stored, row, column)
             except (OSError, SyntaxError, ValueError, RuntimeError) as error:
@@ -100,10 +100,10 @@ class LabelImage:
             mask = self._translate(pixels)
         if mask.min() != mask.max():
             return mask
-        plain = np.array(mask[0, 0])
-        if len(self._plain) < MAX_PLAIN_TILES and sum(map(len, stored)) <= MAX_PLAIN_BYTES:
-            self._plain[key] = plain
-        return plain
+        value = np.array(mask[0, 0])
+        if len(self._uniform) < MAX_UNIFORM_TILES and sum(map(len, stored)) <= MAX_UNIFORM_BYTES:
+            self._uniform[key] = value
+        return value
 
 
 def stored_areas(path: Path, frame: Frame | None) -> dict[str, float]:
@@ -128,7 +128,7 @@ def stored_areas(path: Path, frame: Frame | None) -> dict[str, float]:
 
 
 def _by_tile(places: Floats, side: int, tile: int) -> Iterator[tuple[int, slice, NDArray[np.intp]]]:
-    """Along one axis: each tile that rising places fall in, which of them do, and where."""
+    """Along one axis: each tile that ascending places fall in, which of them do, and where."""
     tiles, within = np.divmod(places.astype(int).clip(0, side - 1), tile)
     starts = np.flatnonzero(np.diff(tiles, prepend=-1)).tolist()
     for start, stop in pairwise([*starts, len(places)]):
@@ -143,7 +143,7 @@ def _downsample(path: Path, raster: Raster, frame: Frame | None) -> float:
     if downsample is None or downsample < 1:
         raise UserError(
             f"{path} is {size[0]} × {size[1]} px, which is not a reduction of its slide's "
-            f"{frame.width} × {frame.height} px. Is it another slide's, or cropped or turned?"
+            f"{frame.width} × {frame.height} px. Is it another slide's, or cropped or rotated?"
         )
     # Sizes are rounded, so two resolutions that explain them give the more exact factor.
     if frame.mpp and raster.mpp:

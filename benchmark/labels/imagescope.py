@@ -1,4 +1,4 @@
-"""Aperio ImageScope's XML, and HALO's, which spells the same layers and regions otherwise."""
+"""Aperio ImageScope's XML, and HALO's, which has other names for the same layers and regions."""
 
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element

@@ -55,7 +55,7 @@ class Outlines:
         self._region_edges = _edges(self._region) if self._region else None
 
     def sample(self, xs: Floats, ys: Floats) -> Mask:
-        """The value at each of the rising level-0 coordinates: (len(ys), len(xs))."""
+        """The value at each of the ascending level-0 coordinates: (len(ys), len(xs))."""
         mask = np.full((len(ys), len(xs)), self._unlabelled, np.uint8)
         for index in sorted(self._tree.query(shapely.box(xs[0], ys[0], xs[-1], ys[-1]))):
             mask[_inside(self._edges(index), xs, ys)] = self._values[index]

@@ -1,4 +1,4 @@
-"""The stored pixels of a label image. Reductions are never read: averaging invents classes."""
+"""A label image's pixels, at full resolution only: averaged levels invent classes."""
 
 import math
 from abc import ABC, abstractmethod
@@ -33,7 +33,7 @@ class Raster(ABC):
 
     @abstractmethod
     def read(self, row: int, column: int) -> tuple[bytes, ...]:
-        """A tile as it is stored. Tiles that are stored alike are alike."""
+        """A tile's compressed bytes. Equal bytes decode to equal pixels."""
 
     @abstractmethod
     def decode(self, stored: tuple[bytes, ...], row: int, column: int) -> Pixels:

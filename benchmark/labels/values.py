@@ -34,7 +34,7 @@ class Values:
     ) -> None:
         self._instance_class = instance_class
         self._path, self._class_map, self._unlabelled = path, class_map, unlabelled
-        self._is_whole = raster.level[:2] == raster.level[3:]
+        self._is_single_tile = raster.level[:2] == raster.level[3:]
         self._seen: dict[float, int] = {}
         self._colours = None
         if raster.palette is not None:
@@ -53,7 +53,7 @@ class Values:
             self._learn(found.tolist())
             values = np.array([self._seen[code] for code in found.tolist()], np.uint8)
             masks.append(np.repeat(values[which], lengths))
-        is_outline = self._is_whole and self._seen.keys() == {BLACK, TRANSPARENT}
+        is_outline = self._is_single_tile and self._seen.keys() == {BLACK, TRANSPARENT}
         if is_outline and self._named(BLACK) is None:
             raise UserError(
                 f"{self._path} is black where it is not transparent. Under [aliases] in the card, "
@@ -91,13 +91,13 @@ class Values:
         has_unlabelled = BACKGROUND in (seen.get(BLACK), seen.get(TRANSPARENT))
         is_stated = self._class_map.starts_with_background or self._named(BLACK) is not None
         if marks_first and has_unlabelled and not is_stated:
-            raise self._class_map.first_is_no_background(self._path)
+            raise self._class_map.missing_background(self._path)
         self._seen = seen
 
     def _named(self, code: float) -> int | None:
         value = self._class_map.find(name_of(code))
         if value is None and code in range(256):
-            return self._class_map.find("#" + f"{int(code):02x}" * 3)
+            return self._class_map.find(_hex(int(code)))
         return value
 
     def _meaning(self, code: float) -> int | None:
@@ -115,7 +115,7 @@ class Values:
         return {SKIP: self._unlabelled, REGION: BACKGROUND}.get(value or 0)
 
     def _goes_by_colour(self, raster: Raster, colours: list[int]) -> bool:
-        """A palette only shows the indices, unless its colours say something else than they do.
+        """Whether a palette image is read by its colours, since they contradict its indices.
 
         Programs that save a picture with a palette put its colours in any order.
         """

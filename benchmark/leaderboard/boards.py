@@ -27,10 +27,10 @@ class Board:
     old_hashes: format1.Hashes | None = None
     """Given if its cohort file has format 1."""
     entries: dict[Path, Entry] = field(default_factory=dict)
-    """The sound ones, with their scores by today's rule."""
+    """The valid ones, with their scores by today's rule."""
 
     def faults(self, entry: Entry, file: Path) -> Iterator[str]:
-        """Of an entry that is, or would be, in `file`."""
+        """Why an entry in `file` cannot be on this board."""
         wrong = list(faults(entry, self.cohort, self.old_hashes))
         yield from wrong
         # A cohort file of format 1 has no hash of all the bytes, so its entries must agree.
@@ -42,7 +42,7 @@ class Board:
 
 
 def read_boards(root: Path, only: Sequence[Path] = ()) -> tuple[list[Board], list[str]]:
-    """The boards with their sound entries, and every fault found, each naming its file."""
+    """The boards with their valid entries, and every fault found, each naming its file."""
     files: dict[Path, list[Path]] = defaultdict(list)
     if not (only or root.is_dir()):
         raise UserError(f"{root} is not a folder. Give the folder of boards with --boards.")
@@ -132,14 +132,14 @@ def _board_name(cohort: CohortRecord) -> str:
 
 
 def _default_names(results: dict[str, Result]) -> dict[str, str]:
-    """By kind: the model's title, with whatever tells it from its namesakes on the same board."""
-    namesakes: dict[object, dict[str, RunRecord]] = defaultdict(dict)
+    """For each kind, the model's title and the settings that set it apart on its board."""
+    by_title: dict[object, dict[str, RunRecord]] = defaultdict(dict)
     for kind, result in results.items():
         run = result.run
         place = _board_name(result.cohort), run.cohort.name, bool(result.notice)
-        namesakes[run.title, place][kind] = run
+        by_title[run.title, place][kind] = run
     names = {}
-    for runs in namesakes.values():
+    for runs in by_title.values():
         for kind, run in runs.items():
             own = {
                 setting: value
@@ -153,7 +153,7 @@ def _default_names(results: dict[str, Result]) -> dict[str, str]:
 
 
 def _board_to_join(folder: Path, cohort: CohortRecord) -> Board:
-    """The board with its sound entries, or a new one for `cohort`."""
+    """The board with its valid entries, or a new one for `cohort`."""
     if not (folder / COHORT_FILE).exists():
         return Board(folder, cohort)
     board = _open_board(folder)

@@ -48,7 +48,7 @@ class Entry(Stored):
     """The share that each damaged slide has lost, which a cohort file of format 1 lacks."""
     trained_on: str | None
     """Given for external validation."""
-    trained_on_drawn: bool
+    trained_on_synthetic: bool = Field(alias="trained_on_drawn")
     model: str
     revision: str | None = None
     settings: dict[str, Any]
@@ -69,13 +69,13 @@ class Entry(Stored):
         return self
 
     @property
-    def seeds_share_a_start(self) -> bool:
+    def seeds_share_initial_weights(self) -> bool:
         """In 0.1.0, which recorded no revision, every seed began with the same weights."""
         return len(self.seeds) > 1 and bool(self.settings) and not self.revision
 
 
 def make_entry(results: Sequence[Result], name: str, link: str | None) -> Entry:
-    """From the seeds of one model, recipe and cohort."""
+    """Make an entry from the seeds of one model, recipe and cohort."""
     first, run = results[0], results[0].run
     seeds = [
         Seed(
@@ -103,7 +103,7 @@ def make_entry(results: Sequence[Result], name: str, link: str | None) -> Entry:
         cohort=first.cohort.digest,
         split_hash=first.cohort.split_hash,
         trained_on=run.cohort.title + fold if first.tested_on else None,
-        trained_on_drawn=run.cohort.synthetic,
+        trained_on_synthetic=run.cohort.synthetic,
         scores=recomputed(seeds),
         seeds=seeds,
     )
@@ -125,7 +125,7 @@ def recomputed(
 
 
 def migrated(entry: Entry, cohort: CohortRecord) -> Entry:
-    """A sound entry as it would be written today."""
+    """A valid entry as it would be written today."""
     hashes = {"cohort": cohort.digest, "split_hash": cohort.split_hash}
     return entry.model_copy(update={"format": 2, "scores": recomputed(entry.seeds), **hashes})
 
@@ -146,7 +146,7 @@ def faults(entry: Entry, cohort: CohortRecord, old: format1.Hashes | None) -> It
         yield "It was scored on other slides, labels or patches than the board's cohort file has."
         return
     if bool(entry.notice) != bool(
-        demo_notice(cohort.synthetic or entry.trained_on_drawn, entry.scale)
+        demo_notice(cohort.synthetic or entry.trained_on_synthetic, entry.scale)
     ):
         yield "Its demo notice does not agree with its scale and cohort."
     if len({each.seed for each in entry.seeds}) < len(entry.seeds):
@@ -172,8 +172,8 @@ def _count_faults(seed: Seed, cohort: CohortRecord) -> Iterator[str]:
     slides, classes = cohort.subset("test"), len(cohort.classes)
     if missing := sorted(slides.keys() - seed.counts.keys()):
         yield f"test slides are missing: {some(missing)}."
-    if strange := sorted(seed.counts.keys() - slides.keys()):
-        yield f"it counts slides that are not test slides: {some(strange)}."
+    if unexpected := sorted(seed.counts.keys() - slides.keys()):
+        yield f"it counts slides that are not test slides: {some(unexpected)}."
     for name in sorted(slides.keys() & seed.counts.keys()):
         counts = seed.counts[name]
         if any(

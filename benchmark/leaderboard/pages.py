@@ -11,12 +11,12 @@ import numpy as np
 from benchmark.leaderboard.boards import Board
 from benchmark.leaderboard.entries import Entry
 from benchmark.reporting.caveats import (
-    SHARED_START,
+    SHARED_INITIAL_WEIGHTS,
     damage_remarks,
     patients_remark,
     unknown_patients,
 )
-from benchmark.reporting.comparisons import shown, shown_ranks
+from benchmark.reporting.comparisons import format_interval, format_ranks
 from benchmark.reporting.document import Block, Document, Heading, Table, line
 from benchmark.reporting.formats.html import TEMPLATES
 from benchmark.reporting.formats.markdown import as_markdown
@@ -28,6 +28,7 @@ from benchmark.storage import key
 from benchmark.text import as_typed, counted
 
 TITLE = "GNCAF benchmark: leaderboards"
+"""`leaderboard build` recognises its own pages by this, including those of 0.1.0."""
 INTRODUCTION = (
     "Entries are ranked by mF1 on all tissue, and only with those of the same cohort file and "
     "scale. Scores are in percent, with 95% intervals from resampling, and are recomputed from "
@@ -37,6 +38,7 @@ CROSS_VALIDATED = (
     "Every slide is tested once, by a model trained on other folds. Counts and hours are summed "
     "over the folds. Not comparable with scores on a fixed split."
 )
+PUBLISHED = "Published figures: reported, not verified"
 NO_ENTRIES = "No result on real slides at paper scale has been entered."
 TCGA_WORDS = {True: "yes", False: "no", None: "unknown"}
 
@@ -63,7 +65,7 @@ class Standing(NamedTuple):
         remarks = [
             entry.trained_on and f"trained on {entry.trained_on}",
             as_typed(entry.changed) if entry.settings else "another program's predictions",
-            SHARED_START if entry.seeds_share_a_start else None,
+            SHARED_INITIAL_WEIGHTS if entry.seeds_share_initial_weights else None,
             "seeds with identical counts" if alike else None,
             self.repeats and f"the same runs as {self.repeats}",
         ]
@@ -86,12 +88,14 @@ def render(boards: Sequence[Board], root: Path) -> dict[Path, str]:
         Heading("Results"),
         *(map(_table, real) if real else [NO_ENTRIES]),
     ]
-    blocks += [Heading("Demo entries"), *map(_table, demo)] if demo else []
-    blocks += [Heading("The paper's figures: reported, not verified"), *reported]
+    if demo:
+        blocks += [Heading("Demo entries"), *map(_table, demo)]
+    blocks += [Heading(PUBLISHED), *reported]
     page = TEMPLATES.get_template("leaderboard.html").render(
         title=TITLE,
         introduction=INTRODUCTION,
         no_entries=NO_ENTRIES,
+        published_heading=PUBLISHED,
         real=real,
         demo=demo,
         reported=reported,
@@ -174,8 +178,8 @@ def _table(ranking: Ranking) -> Table:
     body = [
         line(
             each.entry.name,
-            f"{each.rank} ({shown_ranks(*each.ranks)})",
-            *map(shown, (each.mf1["tissue"], each.miou, each.mf1["annotated"])),
+            f"{each.rank} ({format_ranks(*each.ranks)})",
+            *map(format_interval, (each.mf1["tissue"], each.miou, each.mf1["annotated"])),
             str(len(each.entry.seeds)),
             each.entry.encoder or "–",
             TCGA_WORDS[each.entry.saw_tcga],

@@ -59,8 +59,8 @@ def _as_slide(run: TrainedRun, image: Pixels, mpp: float, folder: Path) -> Index
     return slide
 
 
-def _is_in(grid: Grid, part: Grid) -> NDArray[np.bool_]:
-    cells = set(map(tuple, part.cells.tolist()))
+def _is_in(grid: Grid, subset: Grid) -> NDArray[np.bool_]:
+    cells = set(map(tuple, subset.cells.tolist()))
     return np.array([tuple(cell) in cells for cell in grid.cells.tolist()])
 
 

@@ -33,7 +33,7 @@ from benchmark.workspace import Workspace
 def held_out_cohort(
     card: Card, test_only: bool, splits: Sequence[str], workspace: Workspace
 ) -> Cohort:
-    """With all its slides as the test part, unless only its own test part is wanted."""
+    """The cohort with every slide as a test slide or, if asked, with its own split."""
     if test_only or splits:
         return load_fixed_cohort(card, splits, workspace)
     [cohort] = require_valid([index_cohort(card, workspace)])
@@ -48,7 +48,7 @@ def evaluate(
     device: str | None,
     plugins: Sequence[Path],
 ) -> list[tuple[Path, Result]]:
-    """A run that is given twice, or beside a copy of itself, counts once."""
+    """Score each run on the cohort's test slides. Copies of one run count once."""
     records = {run.resolve(): _checked_record(run, cohort) for run in runs}
     scored, tested_on, slides = {}, describe_cohort(cohort), cohort.subset("test")
     indexes = [slide.index.key for slide in slides]
@@ -115,7 +115,7 @@ def _check_unseen(run: Path, record: RunRecord, cohort: Cohort) -> None:
     ):
         raise UserError(
             f"{run} was trained or validated on patients of {cohort.card.name}: {some(known)}. "
-            "Exclude them, or score only the test part with --test-only. "
+            "Exclude them, or score only the test subset with --test-only. "
             "If other people merely share these names, rename them."
         )
 

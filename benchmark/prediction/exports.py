@@ -48,13 +48,13 @@ class SlideObjects:
 
     def summary(self) -> dict[str, Any]:
         """The slide's row in the table of all slides."""
-        slide_index, classes = self.slide.index, self.slide.card.classes
+        index, classes = self.slide.index, self.slide.card.classes
         to_mm2 = self.slide.pixel_um2 / UM2_PER_MM2
-        tissue = slide_index.tissue_mm2 or 0.0
+        tissue = index.tissue_mm2 or 0.0
         row: dict[str, Any] = {
             "slide": self.slide.entry.id,
             "tissue_mm2": round(tissue, 4),
-            "tissue_patches_mm2": round(sum(slide_index.pixels) * to_mm2, 4),
+            "tissue_patches_mm2": round(sum(index.pixels) * to_mm2, 4),
         }
         for value, name in [(None, "all"), *list(enumerate(classes))[1:]]:
             areas = [int(each.pixels.sum()) for each in self.objects if value in (None, each.stage)]

@@ -80,10 +80,8 @@ class OutputFolder:
                     f"{self.path} holds another slide called {name}. {OTHER_OUT} "
                     "If this one replaces it, delete its files there."
                 )
-            is_complete = all(exist) and (earlier.mpp, earlier.min_area) == (
-                wanted.mpp,
-                wanted.min_area,
-            )
+            same_options = (earlier.mpp, earlier.min_area) == (wanted.mpp, wanted.min_area)
+            is_complete = all(exist) and same_options
             if is_complete and earlier.content == wanted.content:
                 return earlier.row()
             if is_complete and not earlier.content and self._edited_file(name):

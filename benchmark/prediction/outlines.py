@@ -58,24 +58,19 @@ class Tracer:
             self._outline(np.where(patch.prediction == value, pieces, -1), corner, value)
 
     def objects(self) -> list[PredictedObject]:
-        """The largest first."""
+        """The slide's objects, largest first."""
         objects, members = self._pieces.join(), defaultdict(list)
         areas, found = objects.areas, []
         for piece, number in enumerate(objects.of_piece.tolist()):
             members[number].append(piece)
         for number in sorted(members, key=lambda number: -areas[number]):
             pixels, pieces = objects.pixels[number], members[number]
-            stage, total = (
-                int(pixels.argmax()),
-                sum(self._confidence.get(p, np.nan) for p in pieces),
-            )
+            stage = int(pixels.argmax())
+            confidence = sum(self._confidence.get(p, np.nan) for p in pieces) / areas[number]
             others = [value for value in np.flatnonzero(pixels).tolist() if value != stage]
             minorities = {value: self._joined(pieces, value) for value in others}
-            found.append(
-                PredictedObject(
-                    stage, pixels, total / areas[number], self._joined(pieces, WHOLE), minorities
-                )
-            )
+            outline = self._joined(pieces, WHOLE)
+            found.append(PredictedObject(stage, pixels, confidence, outline, minorities))
         return found
 
     def _outline(self, pieces: Numbers, corner: Floats, *kinds: int) -> None:

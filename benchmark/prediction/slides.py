@@ -76,22 +76,23 @@ def predict(
         for number, entry in enumerate(entries):
             progress.show("Slides", number, len(entries))
             row = None
-            with _noting_failure(entry, result):
+            with _recording_failure(entry, result):
                 marker = _marker(entry, record, mpp, min_area, scratch)
                 row = folder.finished(entry.id, marker)
             if not row and entry.path not in result.failures:
-                model = trained()  # If this fails, it is no fault of the slide, and all stops.
-                with _noting_failure(entry, result), _emptying(scratch):
+                model = trained()  # A failure here is not the slide's, so it stops the command.
+                with _recording_failure(entry, result), _emptying(scratch):
                     report = progress.callback(entry.id)
                     row = _segment(model, card, entry, marker, folder, scratch, report)
                 progress.hide(entry.id)
-            result.slides += [row] if row else []
+            if row:
+                result.slides.append(row)
         folder.write_table()
     return result
 
 
 @contextmanager
-def _noting_failure(entry: Entry, result: Prediction) -> Iterator[None]:
+def _recording_failure(entry: Entry, result: Prediction) -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
@@ -172,8 +173,8 @@ def _entries(slides: Iterable[Path | str], card: Card) -> list[Entry]:
         raise UserError("No slide was given, or found in the folders given.")
     entries = [Entry(slide_id(p.absolute().name, card), p, "", negative=True) for p in paths]
     counts = Counter(folded(entry.id) for entry in entries)
-    if twins := [str(entry.path) for entry in entries if counts[folded(entry.id)] > 1]:
-        raise UserError(f"These slides share a name, and so would share files: {some(twins)}.")
+    if duplicates := [str(entry.path) for entry in entries if counts[folded(entry.id)] > 1]:
+        raise UserError(f"These slides share a name, and so would share files: {some(duplicates)}.")
     return entries
 
 

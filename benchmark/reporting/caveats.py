@@ -1,4 +1,4 @@
-"""What reports and boards alike must say of a cohort: unknown patients, and damaged slides."""
+"""Caveats on a cohort, for reports and boards: unknown patients and damaged slides."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -6,7 +6,7 @@ from benchmark.scoring.results import CohortRecord
 from benchmark.scoring.statistics import FEW_PATIENTS
 from benchmark.text import counted, some
 
-SHARED_START = "trained by 0.1.0, whose seeds shared their initial weights"
+SHARED_INITIAL_WEIGHTS = "trained by 0.1.0, whose seeds shared their initial weights"
 
 
 def unknown_patients(cohort: CohortRecord) -> str | None:
@@ -21,7 +21,7 @@ def unknown_patients(cohort: CohortRecord) -> str | None:
 
 
 def resampled(cohorts: Sequence[CohortRecord], subset: str) -> str:
-    """What intervals and tests take as independent."""
+    """The unit that is resampled, in words."""
     known = {slide.has_patient for cohort in cohorts for slide in cohort.subset(subset).values()}
     if len(known) > 1:
         return "patients (slides, where those are unknown)"

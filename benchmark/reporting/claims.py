@@ -1,11 +1,11 @@
-"""A study's claims, each tested on the runs that bear on it."""
+"""A study's claims, each tested on the runs that are relevant to it."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from benchmark.reporting.caveats import patients_remark, resampled
-from benchmark.reporting.comparisons import Analysis, nearest_to_default, shown, shown_p
+from benchmark.reporting.comparisons import Analysis, format_interval, format_p, nearest_to_default
 from benchmark.reporting.document import Table, line
 from benchmark.reporting.published import obstacles, other_settings, study_of
 from benchmark.reporting.results_table import Column, ResultsRow
@@ -17,60 +17,60 @@ Place = tuple[Analysis, Column]
 
 
 @dataclass
-class Finding:
-    comparison: str
+class Comparison:
+    label: str
     effect: Interval
     p: float
-    """Corrected over all the findings of its scope; NaN with one seed or one patient."""
+    """Corrected over all the comparisons of its scope; NaN with one seed or one patient."""
 
 
 @dataclass
-class Judgement:
-    """Of one claim, on one cohort and scope."""
+class Verdict:
+    """The result of testing one claim, on one cohort and scope."""
 
     claim: str
     cohort: str = "–"
     resampled: str = ""
     sample: str = ""
     """How many were resampled, in words."""
-    findings: list[Finding] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
     reasons: dict[str, None] = field(default_factory=dict)
     """Why it cannot be supported, whatever the scores."""
     is_comparable: bool = True
 
     def __str__(self) -> str:
-        if not self.findings:
+        if not self.comparisons:
             return "not run"
-        effects = [each.effect.value for each in self.findings if each.p < LEVEL]
-        is_whole = len(effects) == len(self.findings) and not self.reasons
-        verdict = "supported" if is_whole else "inconclusive"
+        effects = [each.effect.value for each in self.comparisons if each.p < LEVEL]
+        is_supported = len(effects) == len(self.comparisons) and not self.reasons
+        verdict = "supported" if is_supported else "inconclusive"
         if any(effect <= 0 for effect in effects):
             verdict = "contradicted"
         where = "" if self.is_comparable else " on this cohort"
         return verdict + where + (f" ({', '.join(self.reasons)})" if self.reasons else "")
 
 
-def judge(analyses: Sequence[Analysis]) -> dict[Scope, list[Judgement]]:
-    """All claims of the tables' studies. Tables of no study meet only the claims that they test."""
+def judge(analyses: Sequence[Analysis]) -> dict[Scope, list[Verdict]]:
+    """Test the claims of the tables' studies, and any built-in claim that other tables test."""
     own = [study_of(each.table) for each in analyses]
     studies = {study.model_dump_json(): study for study in (*own, *built_in_studies()) if study}
-    judged: dict[Scope, list[Judgement]] = {scope: [] for scope in SCOPES}
-    for scope, judgements in judged.items():
+    judged: dict[Scope, list[Verdict]] = {scope: [] for scope in SCOPES}
+    for scope, verdicts in judged.items():
         for study in studies.values():
-            bearing = [a for a, its in zip(analyses, own, strict=True) if its in (study, None)]
+            relevant = [a for a, its in zip(analyses, own, strict=True) if its in (study, None)]
             for claim in study.claims:
-                tested = [_judge(study, claim, each, scope) for each in _cohorts(claim, bearing)]
-                untested = [Judgement(claim.text)] if study in own else []
-                judgements += [each for each in tested if each.findings] or untested
-        findings = [finding for each in judgements for finding in each.findings]
-        for finding, p in zip(findings, holm([each.p for each in findings]), strict=True):
-            finding.p = p
+                tested = [_judge(study, claim, each, scope) for each in _cohorts(claim, relevant)]
+                untested = [Verdict(claim.text)] if study in own else []
+                verdicts += [each for each in tested if each.comparisons] or untested
+        comparisons = [comparison for each in verdicts for comparison in each.comparisons]
+        for comparison, p in zip(comparisons, holm([each.p for each in comparisons]), strict=True):
+            comparison.p = p
     return judged
 
 
-def verdict_tables(judged: dict[Scope, list[Judgement]]) -> list[Table]:
+def verdict_tables(judged: dict[Scope, list[Verdict]]) -> list[Table]:
     both = list(zip(*judged.values(), strict=True))
-    tested = [each for each, _ in both if each.findings]
+    tested = [each for each, _ in both if each.comparisons]
     samples = " ".join(dict.fromkeys(f"{each.cohort}: {each.sample}." for each in tested))
     units = " or ".join(dict.fromkeys(each.resampled for each in tested))
     verdicts = Table(
@@ -92,9 +92,9 @@ def verdict_tables(judged: dict[Scope, list[Judgement]]) -> list[Table]:
         "The comparisons behind the verdicts",
         [("", ["cohort"]), *((scope, ["points of mF1", "p"]) for scope in SCOPES)],
         [
-            line(a.comparison, first.cohort, *_cells(a), *_cells(b))
+            line(a.label, first.cohort, *_cells(a), *_cells(b))
             for first, second in both
-            for a, b in zip(first.findings, second.findings, strict=True)
+            for a, b in zip(first.comparisons, second.comparisons, strict=True)
         ],
         corner="Comparison",
         caption=(
@@ -105,8 +105,8 @@ def verdict_tables(judged: dict[Scope, list[Judgement]]) -> list[Table]:
     return [table for table in (verdicts, effects) if table.body]
 
 
-def _cells(finding: Finding) -> tuple[str, str]:
-    return shown(finding.effect, "+"), shown_p(finding.p)
+def _cells(comparison: Comparison) -> tuple[str, str]:
+    return format_interval(comparison.effect, "+"), format_p(comparison.p)
 
 
 def _cohorts(claim: Claim, analyses: Sequence[Analysis]) -> list[list[Place]]:
@@ -120,7 +120,7 @@ def _cohorts(claim: Claim, analyses: Sequence[Analysis]) -> list[list[Place]]:
     return [groups[cohort] for cohort in sorted(groups)]
 
 
-def _judge(study: Study, claim: Claim, places: list[Place], scope: Scope) -> Judgement:
+def _judge(study: Study, claim: Claim, places: list[Place], scope: Scope) -> Verdict:
     contrasts = list(claim.contrasts)
     for row in (row for analysis, column in places for row in analysis.rows(column)):
         backbone, _, context = row.model.partition("+")
@@ -130,23 +130,21 @@ def _judge(study: Study, claim: Claim, places: list[Place], scope: Scope) -> Jud
     table, column = places[0][0].table, places[0][1]
     cohort = table.cohort(column)
     unit, sample = resampled([cohort], table.subset), patients_remark(cohort, table.subset)
-    judgement = Judgement(claim.text, column.title, unit, sample)
+    verdict = Verdict(claim.text, column.title, unit, sample)
     for contrast in contrasts:
         if not (found := next(_pairs(study, contrast, places), None)):
             continue
         analysis, column, *pair = found
         samples = [analysis.sample(row, column, scope) for row in pair]
         effect, p = effect_over_seeds(*samples)
-        judgement.findings.append(Finding(" vs ".join(row.label for row in pair), effect, p))
-        judgement.is_comparable &= not any(
-            obstacles(study, analysis.table, column, r) for r in pair
-        )
+        verdict.comparisons.append(Comparison(" vs ".join(row.label for row in pair), effect, p))
+        verdict.is_comparable &= not any(obstacles(study, analysis.table, column, r) for r in pair)
         if math.isnan(p):
             lone = "patient" if unit == "patients" else "slide"
-            judgement.reasons[f"one {lone if samples[0].patients < 2 else 'seed'}"] = None
-    if len(judgement.findings) < len(contrasts):
-        judgement.reasons["partly run"] = None
-    return judgement
+            verdict.reasons[f"one {lone if samples[0].patients < 2 else 'seed'}"] = None
+    if len(verdict.comparisons) < len(contrasts):
+        verdict.reasons["partly run"] = None
+    return verdict
 
 
 def _pairs(

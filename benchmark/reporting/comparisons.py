@@ -30,7 +30,7 @@ class Pair(NamedTuple):
 
 
 class Analysis:
-    """One table's samples, each resampled once for all that is made of it."""
+    """One table's samples, resampled once and shared by its tables and figures."""
 
     def __init__(self, table: ResultsTable) -> None:
         self.table = table
@@ -48,7 +48,7 @@ class Analysis:
 
     @cached_property
     def pairs(self) -> dict[Scope, list[Pair]]:
-        """With p-values corrected within each scope."""
+        """Each row against its comparator, with p-values corrected within each scope."""
         pairs: dict[Scope, list[Pair]] = {}
         for scope in SCOPES:
             found = []
@@ -70,9 +70,9 @@ class Analysis:
             cells.append(
                 [
                     [
-                        *(shown(sample.interval(metric)) for metric in ("mF1", "mIoU")),
+                        *(format_interval(sample.interval(metric)) for metric in ("mF1", "mIoU")),
                         f"{sample.by_seed.std(ddof=1):.2f}" if sample.seeds > 1 else "–",
-                        shown_ranks(*ranks),
+                        format_ranks(*ranks),
                     ]
                     for sample, ranks in zip(samples, rank_intervals(samples), strict=True)
                 ]
@@ -105,7 +105,7 @@ class Analysis:
                     *(
                         cell
                         for pair in pairs
-                        for cell in (shown(pair.interval, "+"), shown_p(pair.p))
+                        for cell in (format_interval(pair.interval, "+"), format_p(pair.p))
                     ),
                 )
                 for pairs in zip(*self.pairs.values(), strict=True)
@@ -135,14 +135,14 @@ def nearest_to_default(model: str, rows: list[ResultsRow], column: Column) -> Re
     return min(own, key=lambda row: len(row.results(column.name)[0].run.changed), default=None)
 
 
-def shown(interval: Interval, sign: str = "") -> str:
+def format_interval(interval: Interval, sign: str = "") -> str:
     value, low, high = (f"{each:{sign}z.2f}" for each in interval)
     return value if math.isnan(interval.low) else f"{value} ({low} to {high})"
 
 
-def shown_p(p: float) -> str:
+def format_p(p: float) -> str:
     return "–" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def shown_ranks(low: int, high: int) -> str:
+def format_ranks(low: int, high: int) -> str:
     return str(low) if low == high else f"{low} to {high}"

@@ -26,7 +26,7 @@ def line(label: str, *values: float | str) -> Line:
 @dataclass(frozen=True)
 class Table:
     name: str
-    """Of its CSV file."""
+    """The name of its CSV file."""
     title: str
     groups: list[tuple[str, list[str]]]
     """Each group's title, and the headings of its columns."""
@@ -41,8 +41,8 @@ class Table:
     def headings(self) -> list[str]:
         return [f"{group} {each}".strip() for group, headings in self.groups for each in headings]
 
-    def turned(self) -> "Table":
-        """With its rows side by side."""
+    def transposed(self) -> "Table":
+        """The table with its rows as columns."""
         lines = self.body + self.footer
         columns = zip(*(each.cells for each in lines), strict=True)
         corner, labels = self.groups[0] if len(self.groups) == 1 else ("", self.headings)
@@ -62,7 +62,7 @@ class Bullets(NamedTuple):
 
 class Picture(NamedTuple):
     name: str
-    """Of its files under figures/."""
+    """The name of its files under figures/."""
     caption: str
 
 

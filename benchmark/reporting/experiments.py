@@ -34,11 +34,11 @@ class Experiment(Stored):
     started: float = Field(default_factory=time.time)
     is_named: bool = False
     name: str = Field("", exclude=True)
-    """That of its folder."""
+    """The name of its folder."""
 
     @property
     def first(self) -> ResultsTable:
-        """All its tables with runs share their scale and subset with this one."""
+        """The first table with runs. All such tables have the same scale and subset."""
         return next((table for table in self.tables if table.runs), self.tables[0])
 
     @property
@@ -51,7 +51,7 @@ class Experiment(Stored):
 
     @property
     def begun_cells(self) -> set[Cell]:
-        """Those that hold work: a run that is queued, under way or finished."""
+        """The cells with a run that is queued, under way or finished."""
         return {
             cell
             for cell in self.cells
@@ -103,7 +103,7 @@ def check_name(name: str | None) -> None:
 
 
 def load_experiment(name: str, workspace: Workspace) -> Experiment:
-    """Its results are read only by `gathered`."""
+    """Load an experiment without its results, which `gathered` reads."""
     folder = workspace.report(name)
     if not (folder / EXPERIMENT_FILE).exists() and (file := folder / TABLE_FILE).exists():
         table, started = ResultsTable.load(file), file.stat().st_mtime
@@ -117,7 +117,7 @@ def load_experiment(name: str, workspace: Workspace) -> Experiment:
 
 
 def experiments(workspace: Workspace, strict: bool = False) -> list[Experiment]:
-    """The latest first. A damaged one is an error only if `strict`."""
+    """All experiments, latest first. A damaged one is an error only if `strict`."""
     found = []
     for folder in sorted(workspace.reports.glob("*/")):
         try:
@@ -143,12 +143,12 @@ def named_experiment(name: str, workspace: Workspace) -> Experiment:
 def latest_experiment(
     suite: str,
     title: str,
-    parts: Sequence[str],
+    suites: Sequence[str],
     workspace: Workspace,
     scale: str | None = None,
     subset: HeldOut | None = None,
 ) -> Experiment:
-    """The latest table of each of the suites `parts` that `scale` and `subset` allow. All are of
+    """The latest table of each of the suites `suites` that `scale` and `subset` allow. All are of
     one kind, so that no demo is set beside a real table. If no one command asked for just these,
     the experiment is new, and has no name until it is stored."""
     found = experiments(workspace, strict=True)
@@ -156,19 +156,19 @@ def latest_experiment(
         (experiment, table)
         for experiment in found
         for table in experiment.tables
-        if table.suite in parts and table.runs and subset in (None, table.subset)
+        if table.suite in suites and table.runs and subset in (None, table.subset)
         if scale in (None, "demo" if table.notice else "paper")
     ]
     if not stored:
         raise UserError(
-            f"{workspace.root} holds no such runs of {', '.join(parts)}. "
+            f"{workspace.root} holds no such runs of {', '.join(suites)}. "
             "Use `run` first, or give --workdir."
         )
     last, kind = stored[0][0], stored[0][1].suffix
     alike = [pair for pair in stored if pair[1].suffix == kind]
     alike.sort(key=lambda pair: pair[0].options != last.options)
     chosen = {table.suite: (experiment.started, table) for experiment, table in reversed(alike)}
-    tables = [chosen[part][1] for part in parts if part in chosen]
+    tables = [chosen[name][1] for name in suites if name in chosen]
     started = min(started for started, _ in chosen.values()) - 1  # Never later than its sources.
     new = Experiment(suite=suite, title=title, tables=tables, options=last.options, started=started)
     same = (e for e in found if (e.default_name, e.cells) == (new.default_name, new.cells))

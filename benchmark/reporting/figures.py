@@ -19,8 +19,8 @@ from benchmark.scoring.results import RunRecord
 from benchmark.scoring.statistics import Interval
 
 WIDTH = 10.0
-MOST_ROWS = 24
-"""A chart of more could not be read. Tables always hold them all."""
+MAX_ROWS = 24
+"""The most rows that a chart can show legibly. Tables show all."""
 PALETTE = sns.color_palette("colorblind")
 SCOPE_STYLES: dict[Scope, tuple[float, dict[str, Any]]] = {
     "annotated": (-0.16, {"label": "annotated", "marker": "o", "ms": 4, "color": PALETTE[2]}),
@@ -37,7 +37,7 @@ class Chart(NamedTuple):
 
 def charts(analysis: Analysis) -> Iterator[Chart]:
     table = analysis.table
-    cut = f" Only the first {MOST_ROWS} rows are drawn." if len(table.rows) > MOST_ROWS else ""
+    cut = f" Only the first {MAX_ROWS} rows are drawn." if len(table.rows) > MAX_ROWS else ""
 
     def chart(name: str, draw: Callable[[Analysis], Figure], caption: str) -> Chart:
         return Chart(f"{table.suite}-{name}", caption + cut, partial(draw, analysis))
@@ -85,7 +85,7 @@ def new_figure(height: float, rows: int, columns: int, **options: Any) -> tuple[
 
 def shown_rows(analysis: Analysis) -> list[ResultsRow]:
     columns = analysis.table.scored_columns
-    return [r for r in analysis.table.rows if any(r.results(c.name) for c in columns)][:MOST_ROWS]
+    return [r for r in analysis.table.rows if any(r.results(c.name) for c in columns)][:MAX_ROWS]
 
 
 def _placed(analysis: Analysis, column: Column) -> list[tuple[int, ResultsRow]]:
@@ -131,7 +131,7 @@ def _differences(analysis: Analysis) -> Figure:
     def label(pair: Any) -> str:
         return f"{pair.row.label} vs {pair.against.label}"
 
-    labels = list(dict.fromkeys(map(label, analysis.pairs["annotated"])))[:MOST_ROWS]
+    labels = list(dict.fromkeys(map(label, analysis.pairs["annotated"])))[:MAX_ROWS]
     figure, panels = _by_row(analysis, labels)
     for axes, column in panels:
         axes.axvline(0, color="black", linewidth=0.8)
@@ -146,8 +146,8 @@ def _differences(analysis: Analysis) -> Figure:
 
 
 def _sweep(analysis: Analysis) -> tuple[str, dict[str, ResultsRow]] | None:
-    """The number in which most rows of one model alone differ, and those rows by its value, after
-    any backbone. None if that gives under three points."""
+    """The longest sweep of one numeric setting: its name, and the rows by its value, after any
+    backbone. None if it has under three points."""
     column, groups = analysis.table.scored_columns[0], defaultdict[Any, dict[Any, ResultsRow]](dict)
     for row in analysis.rows(column):
         settings = row.results(column.name)[0].run.settings
@@ -215,7 +215,7 @@ def _confusion_matrices(
 
 def _draw_matrix(axes: Any, label: str, unit: str, counts: Counts, names: list[str]) -> None:
     shares, places = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1), range(len(names))
-    is_large = len(names) > MOST_ROWS
+    is_large = len(names) > MAX_ROWS
     axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=100, rasterized=is_large)
     axes.invert_yaxis()
     if len(names) <= FEW_CLASSES:

@@ -21,7 +21,7 @@ ACROSS = 7
 GAP = SIDE // 32
 TITLE_ROOM = SIDE // 3
 OPACITY = 0.75
-MOST_IN_LEGEND = 18
+MAX_LEGEND_CLASSES = 18
 BAR_LENGTHS_UM = (10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 
 
@@ -91,7 +91,7 @@ def _legend(classes: list[str], masks: list[Mask]) -> dict[str, str]:
         return colours
     pixels = np.sum([np.bincount(each.ravel(), minlength=256) for each in masks], axis=0)
     shown = sorted(np.flatnonzero(pixels[1 : len(classes)]) + 1, key=lambda value: -pixels[value])
-    return {classes[value]: colours[classes[value]] for value in sorted(shown[:MOST_IN_LEGEND])}
+    return {classes[value]: colours[classes[value]] for value in sorted(shown[:MAX_LEGEND_CLASSES])}
 
 
 def _wrapped(label: str) -> str:

@@ -1,9 +1,9 @@
-"""What was done, in words, from the recorded settings alone."""
+"""Captions, notes and a methods section, written from the recorded settings."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from benchmark.reporting.caveats import SHARED_START, damage_remarks, unknown_patients
+from benchmark.reporting.caveats import SHARED_INITIAL_WEIGHTS, damage_remarks, unknown_patients
 from benchmark.reporting.results_table import Column, ResultsTable
 from benchmark.scoring.names import SCOPE_MEANINGS, Scope
 from benchmark.scoring.results import CohortRecord, RunRecord
@@ -56,7 +56,7 @@ def notes(table: ResultsTable) -> list[str]:
             changed and f"Not the default recipe ({changed})",
             record.is_external and "Predictions of another program, whose training is unchecked",
             record.still_improving and "Still improving at the last step",
-            is_first_release and len(table.seeds) > 1 and SHARED_START.capitalize(),
+            is_first_release and len(table.seeds) > 1 and SHARED_INITIAL_WEIGHTS.capitalize(),
         ):
             if remark:
                 remarks.setdefault(remark, {})[row.label] = None
@@ -112,7 +112,7 @@ def _training(records: Sequence[RunRecord]) -> str:
     def recorded(source: str, name: str) -> str:
         return _listed(getattr(record, source).get(name, "(unknown)") for record in records)
 
-    usual = _usual(records)
+    usual = _nearest_to_default(records)
     thinning, checkpoints = (
         usual.settings["thinning"],
         min(usual.settings[n] for n in ("validations", "steps")),
@@ -134,11 +134,13 @@ def _context(records: Sequence[RunRecord]) -> Iterable[str]:
     found: dict[str, list[RunRecord]] = {}
     for record in (each for each in records if "context" in each.descriptions):
         found.setdefault(record.model.partition("+")[2], []).append(record)
-    return dict.fromkeys(_usual(each).descriptions["context"] for each in found.values())
+    return dict.fromkeys(
+        _nearest_to_default(each).descriptions["context"] for each in found.values()
+    )
 
 
-def _usual(records: Sequence[RunRecord]) -> RunRecord:
-    """The one that changes the fewest settings. The notes name the rows that differ."""
+def _nearest_to_default(records: Sequence[RunRecord]) -> RunRecord:
+    """The record that changes the fewest settings. The notes name the rows that differ."""
     return min(records, key=lambda record: len(record.changed))
 
 

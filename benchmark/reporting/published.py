@@ -34,7 +34,7 @@ def published_tables() -> Iterator[Table]:
             groups = [(dataset.upper(), list(map(str, each.metrics))) for dataset in each.datasets]
             caption = f"Reported in {study.source}, not verified."
             table = Table(name, each.title, groups, *lines, caption=caption)
-            yield table.turned() if each.across else table
+            yield table.transposed() if each.across else table
 
 
 def cohort_differences(study: Study, table: ResultsTable, column: Column) -> list[str]:
@@ -43,6 +43,7 @@ def cohort_differences(study: Study, table: ResultsTable, column: Column) -> lis
     is_undeclared = not (is_other or table.has_authors_labels(column))
     differences = {
         "it is not a cohort of the study": is_other,
+        "it has only some of the cohort's slides": cohort.is_subset,
         "the labels are not declared to be the authors' (--authors-labels)": is_undeclared,
         "it is cross-validated, not scored on one split": cohort.folds,
         f"the patches are not {study.patch_size} px at {study.mpp:g} µm/px": (
@@ -70,16 +71,16 @@ def beside_published(table: ResultsTable) -> Iterator[Table]:
     """A comparison for each cohort that the table's study has figures for. A demo gets none."""
     if table.notice or not (study := study_of(table)):
         return
-    if not (theirs := study.tables.get(table.suite.removeprefix(f"{study.name}-"))):
+    if not (published := study.tables.get(table.suite.removeprefix(f"{study.name}-"))):
         return
-    scores = {row.id: row.scores for row in theirs.rows}
-    for column in (each for each in table.scored_columns if each.stands_for in theirs.datasets):
-        start = theirs.datasets.index(column.stands_for) * len(theirs.metrics)
+    scores = {row.id: row.scores for row in published.rows}
+    for column in (each for each in table.scored_columns if each.stands_for in published.datasets):
+        start = published.datasets.index(column.stands_for) * len(published.metrics)
         body, reasons = [], dict[str, None]()
         for row in (each for each in table.rows if each.id in scores and each.results(column.name)):
             reasons |= dict.fromkeys(found := obstacles(study, table, column, row))
             cells: list[float | str] = []
-            for metric, reported in zip(theirs.metrics, scores[row.id][start:], strict=False):
+            for metric, reported in zip(published.metrics, scores[row.id][start:], strict=False):
                 ours = row.score(column.name, study.scope, metric) or 0.0
                 cells += [reported, ours, "not comparable" if found else f"{ours - reported:+z.2f}"]
             body.append(line(row.label, *cells))
@@ -87,7 +88,7 @@ def beside_published(table: ResultsTable) -> Iterator[Table]:
         yield Table(
             f"{table.suite}-{column.name}-published",
             f"Published in {study.source}, beside reproduced: {column.title}",
-            [(metric, ["published", "here", "difference"]) for metric in theirs.metrics],
+            [(metric, ["published", "here", "difference"]) for metric in published.metrics],
             body,
             caption=f"{scope_caption(table, study.scope, column)}{why} {study.comparison_note}",
         )

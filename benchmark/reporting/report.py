@@ -1,4 +1,4 @@
-"""A whole report: its parts in order, and its files."""
+"""A whole report: its sections in order, and its files."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -51,8 +51,8 @@ def write_report(
         [study.model_dump_json() for study in map(study_of, tables) if study],
     )
     with lock(folder):
-        is_whole = all(file.exists() for file in (*pages, *sheets, folder / STAMP_FILE))
-        if afresh or not is_whole or (folder / STAMP_FILE).read_text("utf-8") != stamp:
+        is_complete = all(file.exists() for file in (*pages, *sheets, folder / STAMP_FILE))
+        if afresh or not is_complete or (folder / STAMP_FILE).read_text("utf-8") != stamp:
             (folder / STAMP_FILE).unlink(missing_ok=True)
             document = _render(title, tables, folder)
             texts = as_html(document, folder / "figures"), as_markdown(document), as_latex(document)
@@ -99,7 +99,7 @@ def _section(analysis: Analysis, figures: Sequence["Chart"]) -> Iterator[Block]:
     table = analysis.table
     yield Heading(table.title)
     for scores in (score_table(table, scope) for scope in SCOPES):
-        yield scores.turned() if table.across else scores
+        yield scores.transposed() if table.across else scores
     yield Bullets(score_notes(table))
     yield from beside_published(table)
     if table.scored_columns:

@@ -1,4 +1,4 @@
-"""All that a table is made from: its rows and cohorts, and what became of each run."""
+"""All that a table is made from: its rows and cohorts, and each run's result or failure."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,8 +27,6 @@ from benchmark.settings import ScaleName
 
 Cell = frozenset[Path]
 """The folders of the runs that one score of a table is made from."""
-KINDS = ("", "-demo-scale", "-demo")
-"""Demo and validation tables are named apart, so that they never replace a real one."""
 
 
 class Column(BaseModel):
@@ -121,14 +119,15 @@ class ResultsTable(Stored):
     metrics: Sequence[Metric] = METRICS
     across: bool = False
     authors_labels: list[str] = Field(default_factory=list)
-    """The datasets whose labels the user has declared to be those of the paper's authors."""
+    """The datasets whose labels the user has declared to be those of the study's authors."""
     columns: list[Column]
     rows: list[ResultsRow]
 
     @property
     def suffix(self) -> str:
-        kind = KINDS[2 if self.synthetic else self.scale == "demo"]
-        return kind + "-validation" * (self.subset == "validation")
+        """Ends the names of demo and validation tables, so that they replace no real one."""
+        kind = "-demo" if self.synthetic else "-demo-scale" if self.scale == "demo" else ""
+        return f"{kind}-validation" if self.subset == "validation" else kind
 
     @property
     def name(self) -> str:
@@ -152,7 +151,7 @@ class ResultsTable(Stored):
         return resampled([self.cohort(each) for each in self.scored_columns], self.subset)
 
     def cohort(self, column: Column) -> CohortRecord:
-        """Of one of the `scored_columns`."""
+        """The cohort of one of the `scored_columns`."""
         return next(result.cohort for row in self.rows for result in row.results(column.name))
 
     def backbone_of(self, row: ResultsRow) -> ResultsRow | None:

@@ -51,7 +51,7 @@ def score_notes(table: ResultsTable) -> list[str]:
 
 
 def _absent_notes(table: ResultsTable, column: Column) -> Iterator[str]:
-    """Which classes the means leave out, and which rows predict them all the same."""
+    """Which classes the means leave out, and which rows predict them anyway."""
     classes = table.cohort(column).classes
     rows = [(row.label, results) for row in table.rows if (results := row.results(column.name))]
     for scope in SCOPES:
@@ -126,7 +126,7 @@ def class_tables(table: ResultsTable, column: Column) -> list[Table]:
     numbered = [f"{number}: {each}" for number, each in enumerate(classes)]
     return [
         replace(
-            by_class([scope], f"{name}-{scope}", f"{title}. Scope {scope}", numbered).turned(),
+            by_class([scope], f"{name}-{scope}", f"{title}. Scope {scope}", numbered).transposed(),
             corner="Class",
         )
         for scope in SCOPES

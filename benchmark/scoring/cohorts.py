@@ -18,6 +18,7 @@ def describe_cohort(cohort: Cohort) -> CohortRecord:
         **cohort.card.model_dump(include={"name", "title", "classes", "mpp", "patch_size"}),
         all_tissue=cohort.card.all_tissue,
         stands_for=cohort.card.stands_for,
+        is_subset=cohort.card.is_subset,
         synthetic=cohort.synthetic,
         split_hash=split.hash,
         fold=cohort.fold,
@@ -46,23 +47,23 @@ def save_seen_patients(cohort: Cohort, run_folder: Path, cache: Path) -> None:
 
 
 def _describe_slide(slide: IndexedSlide, placed: Placement, folds: list[Split]) -> SlideRecord:
-    slide_index = slide.index
-    background, *foreground = map(sum, zip(slide_index.pixels, slide_index.missed, strict=True))
-    parts = [split.slides[slide.entry.id].subset for split in folds]
+    index = slide.index
+    background, *foreground = map(sum, zip(index.pixels, index.missed, strict=True))
+    subsets = [split.slides[slide.entry.id].subset for split in folds]
     return SlideRecord(
         patient=placed.patient,
         has_patient=slide.entry.has_patient,
         subset=placed.subset,
-        fingerprint=slide_index.fingerprint,
-        content=slide_index.content,
-        damaged_share=slide_index.damaged_share,
-        labels=slide_index.labels_digest,
-        grid=slide_index.grid_digest,
-        patches=slide_index.patches,
-        fold=parts.index("test") + 1 if parts else None,
-        validates=[fold for fold, part in enumerate(parts, 1) if part == "validation"],
+        fingerprint=index.fingerprint,
+        content=index.content,
+        damaged_share=index.damaged_share,
+        labels=index.labels_digest,
+        grid=index.grid_digest,
+        patches=index.patches,
+        fold=subsets.index("test") + 1 if subsets else None,
+        validates=[fold for fold, subset in enumerate(subsets, 1) if subset == "validation"],
         truth={
-            "annotated": [slide_index.annotated_background, *foreground],
+            "annotated": [index.annotated_background, *foreground],
             "tissue": [background, *foreground],
         },
     )

@@ -14,7 +14,7 @@ FORMAT = 1
 SIDE = 256
 RULE = (
     "For each class, the labelled object of median area (with one class, those at the three "
-    "quartiles). No prediction has a say."
+    "quartiles). Predictions do not affect the choice."
 )
 
 
@@ -22,7 +22,7 @@ class Example(NamedTuple):
     slide: str
     box: Box
     mpp: float
-    """Of level 0, in which the box is given."""
+    """The resolution of level 0, in whose pixels the box is given."""
     image: Pixels
     truth: Pixels
     prediction: Pixels
@@ -32,7 +32,7 @@ class Example(NamedTuple):
         return (self.box.right - self.box.left) * self.mpp
 
     def paste(self, box: Box, truth: Pixels, prediction: Pixels) -> None:
-        """Take over whatever one patch shows of this region."""
+        """Copy a patch's masks into this region, where the two overlap."""
         own = self.box
         if (
             box.left < own.right

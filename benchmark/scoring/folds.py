@@ -1,12 +1,15 @@
 """Pooling the folds of a cross-validation into one result for each model and seed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from benchmark.errors import UserError
 from benchmark.scoring.results import Result
 from benchmark.storage import key
 from benchmark.text import some
+
+Key = TypeVar("Key")
 
 NO_VALIDATION = (
     "--validate-only cannot be used with folds: one fold's validation slides are the test slides "
@@ -78,17 +81,29 @@ def pool_folds(results: Sequence[Result]) -> Result:
     )
 
 
-def pool_all(results: Iterable[Result]) -> list[Result]:
-    """The results, with the folds of each model and seed pooled. All others stay as they are."""
-    whole: list[Result] = []
-    folds: dict[object, list[Result]] = defaultdict(list)
-    for result in results:
+def group_folds(
+    results: Iterable[tuple[Key, Result]],
+) -> Iterator[tuple[list[Key], list[Result]]]:
+    """Group the folds of each model and seed, in fold order, with the keys that they came with.
+
+    Every other result is a group of one, and comes first.
+    """
+    folds: dict[object, list[tuple[Key, Result]]] = defaultdict(list)
+    for name, result in results:
         if is_fold(result):
             run, cohort = result.run, result.cohort.pooled()
-            folds[run.method, run.seed, cohort.digest, cohort.content].append(result)
+            folds[run.method, run.seed, cohort.digest, cohort.content].append((name, result))
         else:
-            whole.append(result)
-    return whole + [pool_folds(each) for each in folds.values()]
+            yield [name], [result]
+    for group in folds.values():
+        group.sort(key=lambda pair: pair[1].cohort.fold or 0)
+        yield [name for name, _ in group], [result for _, result in group]
+
+
+def pool_all(results: Iterable[Result]) -> list[Result]:
+    """The results, with the folds of each model and seed pooled. All others stay as they are."""
+    groups = group_folds(enumerate(results))
+    return [pool_folds(group) if is_fold(group[0]) else group[0] for _, group in groups]
 
 
 def _merged(facts: Sequence[dict[str, str]]) -> dict[str, str]:

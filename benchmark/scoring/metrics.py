@@ -22,7 +22,7 @@ def confusion(truth: NDArray[Any], prediction: NDArray[Any], classes: int) -> Co
 
 
 def class_totals(counts: ArrayLike) -> Counts:
-    """Each class's right, true and predicted pixels, as (..., 3, classes): all a score needs."""
+    """Each class's correct, true and predicted pixels, as (..., 3, classes): all a score needs."""
     matrix = np.asarray(counts, np.int64)
     return np.stack([matrix.diagonal(0, -2, -1), matrix.sum(-1), matrix.sum(-2)], axis=-2)
 
@@ -30,17 +30,17 @@ def class_totals(counts: ArrayLike) -> Counts:
 def score_of_totals(totals: NDArray[Any], metric: Metric) -> Scores:
     """Each class's score in percent. One that the truth lacks is NaN, whatever was predicted, so
     that every model is averaged over the same classes."""
-    right, true, predicted = np.moveaxis(totals, -2, 0)
+    correct, true, predicted = np.moveaxis(totals, -2, 0)
     match metric:
         case "mF1":
             whole = (true + predicted) / 2
         case "mIoU":
-            whole = true + predicted - right
+            whole = true + predicted - correct
         case "mP":
             whole = predicted
         case "mR":
             whole = true
-    return np.where(true > 0, 100.0 * right / np.maximum(whole, 0.5), np.nan)
+    return np.where(true > 0, 100.0 * correct / np.maximum(whole, 0.5), np.nan)
 
 
 def class_scores(counts: ArrayLike) -> dict[Metric, Scores]:

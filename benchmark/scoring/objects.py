@@ -12,7 +12,7 @@ from benchmark.scoring.metrics import MATCH_IOU, Counts
 from benchmark.slides.pyramid import Box
 
 Numbers = NDArray[np.int64]
-PLACES_A_STEP = 1024
+UNITS_PER_PATCH = 1024
 """Corners are compared in this fraction of a patch, which rounding errors do not reach."""
 
 
@@ -34,7 +34,7 @@ class Objects(NamedTuple):
 
 
 class Pieces:
-    """What each patch holds of a slide's objects, numbered through. Only borders are kept."""
+    """The connected components of each patch, numbered across the slide. No masks are kept."""
 
     def __init__(self, classes: int) -> None:
         self._classes, self._count = classes, 0
@@ -69,9 +69,9 @@ class Pieces:
         return Objects(of_piece.astype(np.int64), pixels, boxes)
 
     def _link(self, box: Box, pieces: Numbers) -> None:
-        """A border is known by its midpoint, and waits there for the patch on its other side."""
-        left, top = (round(edge / (box.right - box.left) * PLACES_A_STEP) for edge in box[:2])
-        half, whole = PLACES_A_STEP // 2, PLACES_A_STEP
+        """Link pieces across patch borders, each kept by its midpoint until its neighbour comes."""
+        left, top = (round(edge / (box.right - box.left) * UNITS_PER_PATCH) for edge in box[:2])
+        half, whole = UNITS_PER_PATCH // 2, UNITS_PER_PATCH
         for midpoint, border in (
             ((left + half, top), pieces[0]),
             ((left + half, top + whole), pieces[-1]),
@@ -95,7 +95,7 @@ def match_objects(truth: Objects, predicted: Objects, shared: Numbers, min_pixel
     """Matched objects by true and predicted stage. Column 0 holds those that were missed, and
     row 0 the false detections. `shared` holds the `overlaps` of their pieces.
 
-    An IoU above one half can be had with only one partner, so no assignment has to be solved.
+    An object has at most one match above an IoU of one half, so no assignment is needed.
     """
     pairs = truth.of_piece[shared[0]], predicted.of_piece[shared[1]]
     common = sparse.coo_array((shared[2], pairs), (len(truth.pixels), len(predicted.pixels)))

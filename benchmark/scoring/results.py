@@ -38,7 +38,7 @@ SMALL_NOTICE = "DEMO SCALE: small models on a short schedule. Not comparable wit
 
 
 class DamagedError(UserError):
-    """A stored file is not what was written there, so making it again loses nothing."""
+    """A stored file is corrupt, and may safely be written again."""
 
 
 class Record(BaseModel):
@@ -102,7 +102,7 @@ class SlideRecord(Record):
     content: str | None = None
     """A hash of all of them; None in format 1."""
     damaged_share: float = Field(0, ge=0, le=1)
-    """Of its tissue, lost to corrupt tiles. Format 1 did not record it."""
+    """The share of its tissue on corrupt tiles. Format 1 did not record it."""
     labels: str | None
     """A digest of the label file."""
     grid: str
@@ -116,7 +116,7 @@ class SlideRecord(Record):
     """In a cross-validation, the folds in which it is a validation slide."""
 
     def subset_in(self, fold: int | None) -> Literal["train", "validation", "test"]:
-        """Its part in one fold of a cross-validation, or in all of them pooled."""
+        """Its subset in one fold of a cross-validation, or in all of them pooled."""
         if fold in (None, self.fold):
             return "test"
         return "validation" if fold in self.validates else "train"
@@ -129,6 +129,8 @@ class CohortRecord(Stored):
     name: str
     title: str
     stands_for: str
+    is_subset: bool = Field(False, exclude_if=lambda value: not value)
+    """Whether it has only some of that cohort's slides. Stored only if so."""
     synthetic: bool = Field(alias="drawn")
     classes: list[str]
     mpp: float
@@ -140,7 +142,7 @@ class CohortRecord(Stored):
     folds: int | None = Field(None, ge=2)
     """How many there are; None for a fixed split."""
     fold: int | None = None
-    """The one that the slides' parts are for; None for a fixed split, or once they are pooled."""
+    """The fold that the slides' subsets refer to; None for a fixed split or pooled folds."""
     _had_names: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
@@ -172,7 +174,7 @@ class CohortRecord(Stored):
                 and all(s.subset == s.subset_in(self.fold) for s in self.slides.values())
             )
         if not agree:
-            raise ValueError("its slides' folds and parts disagree")
+            raise ValueError("its slides' folds and subsets disagree")
         return self
 
     def pooled(self) -> "CohortRecord":
@@ -185,7 +187,7 @@ class CohortRecord(Stored):
             Split({name: Placement(s.patient, s.subset_in(fold)) for name, s in slides.items()})
             for fold in range(1, (self.folds or 0) + 1)
         ]
-        # Built afresh, as a copy would keep the cached digest.
+        # A new record, as a copy would keep the cached digest.
         fields = {name: getattr(self, name) for name in CohortRecord.model_fields}
         return CohortRecord(
             **fields | {"slides": slides, "fold": None, "split_hash": folds_hash(splits)}
@@ -198,7 +200,7 @@ class CohortRecord(Stored):
 
     @cached_property
     def digest(self) -> str:
-        """Of what every format records. Patients count by the slides that they share."""
+        """A digest of the fields that every format has. It ignores what patients are called."""
         facts = {"subset", "fingerprint", "labels", "grid", "patches", "truth"}
         if self.folds:
             facts |= {"fold", "validates"}
@@ -269,7 +271,7 @@ class RunRecord(_HoldsCohorts):
     revision: str | None = None
     """A digest of the model's outputs on a probe batch; None for the runs of 0.1.0."""
     weights_sha256: str | None = None
-    """Of the trained weights beside it; None for the runs of 0.1.0."""
+    """The checksum of the trained weights; None for the runs of 0.1.0."""
     parameters: int | None = None
     curve: list[ValidationPoint] = []
     best_step: int | None = None
@@ -346,7 +348,7 @@ def result_file(run_folder: Path, subset: HeldOut) -> Path:
 
 
 def read_result(run_folder: Path, subset: HeldOut) -> Result:
-    """The folder's result, if it is whole, adds up and belongs there."""
+    """The folder's result, checked against the folder's name and the labelled pixels."""
     result = Result.load(file := result_file(run_folder, subset))
     named = re.fullmatch(r"seed\d+-([0-9a-f]{20})", run_folder.name)
     if result.subset != subset:
@@ -372,11 +374,11 @@ def has_result(run_folder: Path, subset: HeldOut) -> bool:
         status = result_file(run_folder, subset).stat()
     except FileNotFoundError:
         return False
-    return _is_sound(run_folder, subset, status.st_ino, status.st_size, status.st_ctime_ns)
+    return _is_valid(run_folder, subset, status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 @lru_cache(4096)
-def _is_sound(run_folder: Path, subset: HeldOut, *_version: int) -> bool:
+def _is_valid(run_folder: Path, subset: HeldOut, *_version: int) -> bool:
     try:
         read_result(run_folder, subset)
     except DamagedError:

@@ -16,7 +16,7 @@ SEEN_FILE = "seen-patients.json"
 
 
 class SeenPatients(Stored):
-    """Slow, salted digests. Whoever holds them can test a guess, and cannot read a name."""
+    """Salted scrypt digests of patients' names. A guess can be tested, but no name read."""
 
     cohort: str | None = None
     """The digest of the run's cohort; None if the run's owner has withheld the digests."""

@@ -35,7 +35,7 @@ class Sample:
     """One model's counts, given as (seeds, patients, classes, classes)."""
 
     def __init__(self, counts: Iterable[ArrayLike]) -> None:
-        # Floats are exact up to 9e15 pixels, and quick to weigh.
+        # Floats are exact up to 9e15 pixels, and fast to multiply.
         self.totals = np.array([class_totals(seed) for seed in counts], np.float64)
         self.seeds, self.patients = self.totals.shape[:2]
         self._pooled = self.totals.sum(axis=1)
@@ -78,7 +78,7 @@ class Sample:
 
 
 def paired_interval(first: Sample, second: Sample) -> Interval:
-    """Of the difference in mF1, over patients alone."""
+    """The bootstrap interval of the difference in mF1, over patients alone."""
     differences = first.resampled["mF1"] - second.resampled["mF1"]
     effect = float(first.by_seed.mean() - second.by_seed.mean())
     return Interval(effect, *_bounds(differences, first.patients))
@@ -108,14 +108,16 @@ def effect_over_seeds(first: Sample, second: Sample) -> tuple[Interval, float]:
         return over_patients, math.nan
     effect = over_patients.value
     differences = first.resampled["mF1"] - second.resampled["mF1"]
-    parts = [(np.nanvar(differences) * patients / (patients - 1), patients - 1)]
-    parts += [(each.by_seed.var(ddof=1) / each.seeds, each.seeds - 1) for each in (first, second)]
-    if not (variance := sum(part for part, _ in parts)):
+    variances = [(np.nanvar(differences) * patients / (patients - 1), patients - 1)]
+    variances += [
+        (each.by_seed.var(ddof=1) / each.seeds, each.seeds - 1) for each in (first, second)
+    ]
+    if not (variance := sum(term for term, _ in variances)):
         return Interval(effect, effect, effect), float(not effect)
-    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    reach = float(special.stdtrit(freedom, 1 - LEVEL / 2) * math.sqrt(variance))
+    freedom = variance**2 / sum(term**2 / degrees for term, degrees in variances)
+    half_width = float(special.stdtrit(freedom, 1 - LEVEL / 2) * math.sqrt(variance))
     p = 2 * special.stdtr(freedom, -abs(effect) / math.sqrt(variance))
-    return Interval(effect, effect - reach, effect + reach), float(p)
+    return Interval(effect, effect - half_width, effect + half_width), float(p)
 
 
 def rank_intervals(samples: Sequence[Sample]) -> list[tuple[int, int]]:
@@ -128,7 +130,7 @@ def rank_intervals(samples: Sequence[Sample]) -> list[tuple[int, int]]:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted for their number. NaN stays NaN, and is not counted."""
+    """Holm's correction of p-values. NaN stays NaN, and is not counted."""
     adjusted = np.array(p_values, np.float64)
     order = np.argsort(adjusted)[: np.sum(~np.isnan(adjusted))]
     adjusted[order] = np.maximum.accumulate(adjusted[order] * np.arange(len(order), 0, -1))
@@ -152,8 +154,8 @@ def _tail(patients: int) -> float:
     """Plain percentiles cover too little in a small sample. These are widened to Student's t."""
     if patients < 2:
         return 0.0
-    reach = special.stdtrit(patients - 1, LEVEL / 2) * math.sqrt(patients / (patients - 1))
-    return float(special.ndtr(reach))
+    half_width = special.stdtrit(patients - 1, LEVEL / 2) * math.sqrt(patients / (patients - 1))
+    return float(special.ndtr(half_width))
 
 
 def _bounds(resampled: Scores, patients: int) -> list[float]:

@@ -26,7 +26,7 @@ from benchmark.slides.pyramid import Box
 from benchmark.slides.slide import Slide
 
 EXAMPLE_MARGIN = 1.4
-MOST_EXAMPLES = 4
+MAX_EXAMPLES = 4
 
 
 class PixelTally:
@@ -69,7 +69,7 @@ class ObjectTally:
 
 
 def pooled_annotated(predictions: Predictions) -> Counts:
-    """All that choosing a checkpoint needs."""
+    """The confusion matrix over annotated patches, by which checkpoints are chosen."""
     matrices = []
     for slide, patches in predictions:
         tally = PixelTally(slide)
@@ -106,7 +106,7 @@ def save_result(
 
 
 def choose_examples(slides: Sequence[IndexedSlide]) -> list[Example]:
-    """By `examples.RULE`, which looks at no prediction."""
+    """Choose the objects to show in figures, by `examples.RULE`."""
     by_stage: dict[int, list[tuple[int, int, list[float]]]] = {}
     for number, slide in enumerate(slides):
         objects = _true_objects(slide)
@@ -119,7 +119,7 @@ def choose_examples(slides: Sequence[IndexedSlide]) -> list[Example]:
         for _, found in sorted(by_stage.items())
         for place in sorted({int(quantile * len(found)) for quantile in quantiles})
     ]
-    return [_example(slides[number], Box(*box)) for _, number, box in chosen[:MOST_EXAMPLES]]
+    return [_example(slides[number], Box(*box)) for _, number, box in chosen[:MAX_EXAMPLES]]
 
 
 def _true_objects(slide: IndexedSlide) -> Objects:

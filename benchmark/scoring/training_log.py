@@ -1,4 +1,4 @@
-"""The log that a run keeps as it trains. Reading it takes no torch."""
+"""The log that a run keeps as it trains. Reading it does not import torch."""
 
 import csv
 from pathlib import Path
@@ -16,13 +16,13 @@ class LogLine(NamedTuple):
 
 
 def read_log(run_folder: Path) -> list[LogLine]:
-    """Its whole lines. It is for watching only, so one that a kill has cut short is passed over."""
+    """The log's complete lines. One that was cut short by a kill is skipped."""
     try:
-        *whole, _ = (run_folder / LOG_FILE).read_text("utf-8", "replace").split("\n")
+        *complete, _ = (run_folder / LOG_FILE).read_text("utf-8", "replace").split("\n")
     except FileNotFoundError:
         return []
     lines = []
-    for cells in csv.reader(whole[1:]):
+    for cells in csv.reader(complete[1:]):
         try:
             step, loss, rate, score = cells
             lines.append(

@@ -21,6 +21,8 @@ from benchmark.datasets.downloads.client import Client
 from benchmark.datasets.downloads.download import download_cohort
 from benchmark.datasets.downloads.sources import inside_a_folder
 from benchmark.errors import UserError
+from benchmark.scoring.cohorts import describe_cohort
+from benchmark.scoring.results import CohortRecord
 from benchmark.storage import lock
 
 CONTENT = random.Random(0).randbytes(1 << 20)
@@ -287,8 +289,10 @@ def test_some_of_camelyon16_is_a_cohort_of_its_own(server, get, root, tmp_path, 
     assert visible(root) == sorted(["dataset.toml", *(n for n in files if n[-5] in "123")])
     cohort = load(f"camelyon16={root}", workspace)
     assert not cohort.blocked and cohort.card.title == "CAMELYON16 (3 of 399 slides)"
-
+    record = describe_cohort(cohort)
+    assert CohortRecord.model_validate_json(record.model_dump_json()).is_subset
     assert get("camelyon16").dataset == "camelyon16"
+    assert not find_card(str(root)).is_subset
     assert not (root / "images/normal_086.tif").exists()
     assert "slides that were not found" in problems(load(f"camelyon16={root}", workspace))
 

@@ -120,8 +120,8 @@ def test_names_that_only_look_similar_are_different_patients():
 
 
 @pytest.mark.parametrize("name", ["1.23457E+11", "#REF!"])
-def test_a_name_that_a_spreadsheet_has_spoiled_is_a_problem(name):
-    assert "has spoiled" in identified({"a": name})[1]
+def test_a_name_that_a_spreadsheet_has_corrupted_is_a_problem(name):
+    assert "has corrupted" in identified({"a": name})[1]
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_the_commands_find_a_stale_page_and_a_loose_entry(cli, boards, tmp_path)
     assert "foreign split" in leaderboard("verify", loose, status=1).stdout
 
 
-def test_the_projects_own_boards_are_sound_and_current(cli):
+def test_the_projects_own_boards_are_valid_and_current(cli):
     boards = "--boards", Path(__file__).parents[2] / "leaderboards"
     assert cli("leaderboard", "verify", *boards, "--json").json["verified"]
     cli("leaderboard", "build", "--check", *boards)

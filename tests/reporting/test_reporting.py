@@ -33,8 +33,8 @@ PAIR = [("transunet", 0.5), ("transunet+gncaf", 0.7)]
 NAMES = ["<b>a_b & 50%</b>", "=1+1", "[a|b] *c* $\\x^{$ ~é模"]
 
 
-def verdicts(*outcomes):
-    judged = judge([Analysis(each) for each in outcomes])
+def verdicts(*tables):
+    judged = judge([Analysis(each) for each in tables])
     assert list(map(str, judged["tissue"])) == list(map(str, judged["annotated"]))
     return {each.claim.split(" (")[0]: each for each in judged["tissue"]}
 
@@ -60,16 +60,16 @@ def test_a_loss_gets_no_arrow_and_a_failed_row_no_gain():
 
 
 def test_a_row_with_a_missing_seed_gets_no_mean():
-    outcome = invented.outcome(COHORT, PAIR)
-    outcome.rows[0].runs[1].result = None
-    assert str(score_table(outcome, "tissue").body[0].cells[0]) == "not run"
+    scored = invented.outcome(COHORT, PAIR)
+    scored.rows[0].runs[1].result = None
+    assert str(score_table(scored, "tissue").body[0].cells[0]) == "not run"
 
 
 def test_the_difference_from_the_paper_is_shown_only_where_it_is_comparable():
-    outcome = invented.outcome(COHORT, PAIR, authors_labels=["tcga-coad"])
-    outcome.rows[0].is_unchanged = False
-    [table] = beside_published(outcome)
-    ours = outcome.rows[1].score("tcga-coad", "annotated", "mF1")
+    scored = invented.outcome(COHORT, PAIR, authors_labels=["tcga-coad"])
+    scored.rows[0].is_unchanged = False
+    [table] = beside_published(scored)
+    ours = scored.rows[1].score("tcga-coad", "annotated", "mF1")
     assert [cell.value for cell in table.body[1].cells[:3]] == [68.17, ours, f"{ours - 68.17:+.2f}"]
     assert (
         table.body[0].cells[2].value == "not comparable"
@@ -84,6 +84,17 @@ def test_the_difference_from_the_paper_is_shown_only_where_it_is_comparable():
     ):
         assert not list(beside_published(demo))
         assert "on this cohort" in str(verdicts(demo)["GNCAF helps each backbone"])
+
+
+@pytest.mark.parametrize("is_subset", [False, True])
+def test_a_subset_is_never_comparable_with_the_whole_cohort(is_subset):
+    cohort = invented.cohort("camelyon16").model_copy(update={"is_subset": is_subset})
+    scored = invented.outcome(cohort, PAIR, suite="table4", authors_labels=["camelyon16"])
+    [table] = beside_published(scored)
+    assert (table.body[0].cells[2].value == "not comparable") == is_subset
+    assert ("only some of the cohort's slides" in table.caption) == is_subset
+    verdict = verdicts(scored)["The gain carries over to CAMELYON16"]
+    assert str(verdict) == ("supported on this cohort" if is_subset else "supported")
 
 
 def test_each_kind_of_verdict():
@@ -114,7 +125,7 @@ def test_each_kind_of_verdict():
         "The neighbours add to the encoder": "supported",
         "The encoder helps without neighbours": "supported",
     }
-    effect = found["GNCAF beats HookNet"].findings[0].effect
+    effect = found["GNCAF beats HookNet"].comparisons[0].effect
     assert effect.low < effect.value < effect.high < 0
     camelyon = invented.cohort("camelyon16")
     for seeds, verdict in (
@@ -152,8 +163,8 @@ def test_rows_that_differ_in_one_number_are_drawn_against_it():
 
 
 def test_object_scores_are_pooled_over_slides():
-    outcome = invented.outcome(COHORT, PAIR)
-    cells = object_table(outcome, outcome.columns[0]).body[0].cells
+    scored = invented.outcome(COHORT, PAIR)
+    cells = object_table(scored, scored.columns[0]).body[0].cells
     tissue_cm2 = sum(sum(slide.truth["tissue"]) for slide in COHORT.slides.values()) / 1e8
     assert [cell.value for cell in cells] == pytest.approx(
         ["140", 600 / 7, 600 / 7, 600 / 7, 500 / 6, 20 / tissue_cm2]
@@ -161,27 +172,25 @@ def test_object_scores_are_pooled_over_slides():
 
 
 def test_methods_come_from_the_records_and_name_every_departure():
-    outcomes = [
+    tables = [
         invented.outcome(
             COHORT, [("unet", 0.5), ("hooknet", 0.5), ("unet+gncaf", 0.7, {"steps": 9, "hops": 5})]
         )
     ]
-    text = " ".join(methods(outcomes))
+    text = " ".join(methods(tables))
     assert "50,000 steps" in text and "over 5 hops" in text and "20 slides of 20 patients" in text
-    text = " ".join(departures(study_of(outcomes[0]), outcomes))
+    text = " ".join(departures(study_of(tables[0]), tables))
     assert "steps=9 in place of 50000, for unet+gncaf" in text and "hops=5 in place of 3." in text
     assert "not declared to be the authors'" in text
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    outcome = invented.outcome(
+    scored = invented.outcome(
         invented.cohort(NAMES[0], synthetic=True), [(name, 0.6) for name in NAMES] + PAIR
     )
     workspace = Workspace.at(tmp_path_factory.mktemp("report"))
-    return outcome, *write_report(
-        "table1", NAMES[1], [invented.store(outcome, workspace)], workspace
-    )
+    return scored, *write_report("table1", NAMES[1], [invented.store(scored, workspace)], workspace)
 
 
 class Texts(HTMLParser):
@@ -198,7 +207,7 @@ class Texts(HTMLParser):
 
 
 def test_users_names_stay_text_and_every_file_says_demo(report):
-    outcome, page, markdown, _, sheet = report
+    scored, page, markdown, _, sheet = report
     html = Texts(page.read_text("utf-8"))
     assert set(NAMES) <= set(html.found) and all(
         each.startswith(("data:", "#")) for each in html.links
@@ -212,7 +221,7 @@ def test_users_names_stay_text_and_every_file_says_demo(report):
             "DEMO" in row[-1] and not any(cell.startswith("=") for cell in row) for row in rows
         )
     assert "'=1+1" in sheet.read_text("utf-8") and all(
-        name in as_terminal_text(outcome) for name in NAMES
+        name in as_terminal_text(scored) for name in NAMES
     )
 
 
@@ -291,12 +300,12 @@ def with_many_classes(classes=100):
 
 def test_many_classes_go_down_the_page_and_keep_their_own_colours(tmp_path):
     result = with_many_classes()
-    outcome = table_of("s", "t", [(tmp_path, result)])
-    for scope, table in zip(SCOPES, class_tables(outcome, outcome.columns[0]), strict=True):
+    scored = table_of("s", "t", [(tmp_path, result)])
+    for scope, table in zip(SCOPES, class_tables(scored, scored.columns[0]), strict=True):
         counts, (label, [cell]) = result.pooled(scope), table.body[42]
         assert table.headings == ["unet"] and label == "42: type 42"
         assert cell.value == pytest.approx(200 * counts[42, 42] / sum(counts[42] + counts[:, 42]))
-    [confusion] = (each.draw() for each in charts(Analysis(outcome)) if "confusion" in each.name)
+    [confusion] = (each.draw() for each in charts(Analysis(scored)) if "confusion" in each.name)
     assert all(len(axes.get_yticks()) < 15 and not axes.texts for axes in confusion.axes)
     assert len(set(class_colours(result.cohort.classes).values())) == 99
 
@@ -317,10 +326,10 @@ def test_two_recipes_of_one_model_are_told_apart(tmp_path):
         for name, settings in (("usual", {}), ("brief", {"steps": 9}))
         for seed in (0, 1)
     ]
-    outcome = table_of("s", "t", [(tmp_path, each) for each in results])
-    rows = [(row.label, len(row.runs)) for row in outcome.rows]
+    scored = table_of("s", "t", [(tmp_path, each) for each in results])
+    rows = [(row.label, len(row.runs)) for row in scored.rows]
     assert rows == [("unet", 2), ("unet (run brief0)", 2)]
-    assert "Not the default recipe (steps=9): unet (run brief0)." in notes(outcome)
+    assert "Not the default recipe (steps=9): unet (run brief0)." in notes(scored)
 
 
 def test_a_caption_claims_no_scale_or_encoder_for_another_program(tmp_path):

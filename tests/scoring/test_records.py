@@ -153,14 +153,14 @@ def test_evaluate_notices_replaced_weights(run, workspace):
 
 def words(cohort, tmp_path):
     """The notes, the methods, each statistical caption and the board's caption."""
-    outcome = invented.outcome(cohort, ROWS)
-    analysis = Analysis(outcome)
-    tables = [analysis.interval_table(outcome.columns[0]), analysis.pair_table()]
+    scored = invented.outcome(cohort, ROWS)
+    analysis = Analysis(scored)
+    tables = [analysis.interval_table(scored.columns[0]), analysis.pair_table()]
     tables += verdict_tables(judge([analysis]))
     run = invented.saved(invented.result(cohort), tmp_path / "run")
     add_entries(tmp_path / "boards", [run], None, None, None, False)
     page = render(read_boards(tmp_path / "boards")[0], tmp_path)[tmp_path / "README.md"]
-    return [" ".join(notes(outcome)), methods([outcome])[0], page, *(t.caption for t in tables)]
+    return [" ".join(notes(scored)), methods([scored])[0], page, *(t.caption for t in tables)]
 
 
 def test_unknown_patients_are_never_claimed(root, workspace, tmp_path):
@@ -210,10 +210,10 @@ def test_a_slide_that_dropped_out_of_an_old_result_is_named():
     ],
 )
 def test_an_unsound_result_is_no_result(workspace, spoil, message):
-    outcome = invented.outcome(invented.cohort(slides=3), ROWS, seeds=[0])
-    spoilt = outcome.rows[0].runs[0]
+    scored = invented.outcome(invented.cohort(slides=3), ROWS, seeds=[0])
+    spoilt = scored.rows[0].runs[0]
     spoilt.folder, spoilt.result.run.key = f"seed0-{'a' * 20}", "a" * 20
-    invented.store(outcome, workspace)
+    invented.store(scored, workspace)
     assert has_result(spoilt.folder, "test")
     file = result_file(spoilt.folder, "test")
     atomic_write_text(file, spoil(file.read_text("utf-8")))

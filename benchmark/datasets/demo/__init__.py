@@ -1,1 +1,1 @@
-"""Drawn cohorts, written as real slide and label files in the layouts of real cohorts."""
+"""Synthetic cohorts, written as real slide and label files in the layouts of real cohorts."""

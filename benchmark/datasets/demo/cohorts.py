@@ -36,7 +36,7 @@ class DemoCohort:
 
 
 def draw_cohort(stands_for: str, folder: Path, slides: int | None = None) -> Card:
-    """The card of the drawn stand-in for a built-in dataset. It is drawn only once."""
+    """The card of the synthetic version of a built-in dataset, which is generated once."""
     cohort = DEMO_COHORTS[stands_for]
     name = cohort.name if slides is None else f"{cohort.name}-{slides}"
     root = folder / f"{name}-v{VERSION}"
@@ -130,11 +130,11 @@ def _write_pyramid(path: Path, section: Section, description: str) -> None:
             )
 
 
-HARMLESS: Cores = {0: ()}
+BENIGN: Cores = {0: ()}
 LYMPH_NODE = Style(
     (0, 1),
     0,
-    HARMLESS | {1: ((1.2, Kind.MANTLE), (1, Kind.DENDRITIC_MESH))},
+    BENIGN | {1: ((1.2, Kind.MANTLE), (1, Kind.DENDRITIC_MESH))},
     ground=Kind.LYMPHOCYTES,
     lesion=Kind.CYTOPLASM,
 )
@@ -149,7 +149,7 @@ DEMO_COHORTS = {
         "demo-camelyon",
         "Drawn lymph nodes",
         40,
-        [*[LYMPH_NODE] * 3, replace(LYMPH_NODE, cores=HARMLESS)],
+        [*[LYMPH_NODE] * 3, replace(LYMPH_NODE, cores=BENIGN)],
         _write_as_camelyon,
     ),
 }

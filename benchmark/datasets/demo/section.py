@@ -1,9 +1,9 @@
-"""One drawn section: stroma, glands, fat and muscle, and the lesions that are to be segmented.
+"""One synthetic section: stroma, glands, fat and muscle, and the lesions that are to be segmented.
 
 A lymphoid aggregate spans several patches and looks the same throughout, except for its core: an
 early one has none, a primary follicle has a pink mesh, and a secondary one has a pale germinal
-centre. Most of its patches therefore cannot be staged without their neighbours. In a drawn lymph
-node, likewise, only its core tells a metastasis from a harmless sheet of pale cells.
+centre. Most of its patches therefore cannot be staged without their neighbours. In a lymph
+node, likewise, only its core tells a metastasis from a benign sheet of pale cells.
 """
 
 from dataclasses import dataclass
@@ -90,7 +90,8 @@ def draw_section(rng: np.random.Generator, style: Style) -> Section:
         core = _blob(rng, rng.uniform(*CORE_RADIUS_UM) / MPP, roughness=0.07) + rng.normal(0, 6, 2)
         for size, kind in style.cores[stage]:
             fill(centre + core * size, kind)
-        outlines += [(stage, centre + outline)] if stage else []
+        if stage:
+            outlines.append((stage, centre + outline))
     return Section(_stain(rng, np.array(plan) * tissue), outlines)
 
 

@@ -103,7 +103,7 @@ def _with_ids(split: Split, card: Card, found: Discovery, path: Path) -> Split:
         )
         earlier = by_id.setdefault(slide, placement)
         if earlier.subset != subset:
-            raise UserError(f"{path} puts {slide} in two parts.")
+            raise UserError(f"{path} puts {slide} in two subsets.")
         if patient_key(earlier.patient) != patient_key(placement.patient):
             raise UserError(f"{path} gives {slide} two patients.")
     return Split(by_id)
@@ -112,15 +112,15 @@ def _with_ids(split: Split, card: Card, found: Discovery, path: Path) -> Split:
 def leak_problems(
     splits: Sequence[Split], source: Path, card: Card, found: Discovery, workspace: Workspace
 ) -> Iterator[Problem]:
-    """One for each patient whom the split in `source` puts in several parts, or folds."""
+    """A problem for each patient whom the split in `source` puts in several subsets, or folds."""
     if is_frozen(source, card, workspace, splits):
-        afresh = "move that file away"
+        remedy = "move that file away"
     elif source == found.manifest.path:
-        afresh = f"remove its `{'fold' if len(splits) > 1 else 'split'}` column"
+        remedy = f"remove its `{'fold' if len(splits) > 1 else 'split'}` column"
     elif source == card.split:
-        afresh = "set `split = false` in the card"
+        remedy = "set `split = false` in the card"
     else:
-        afresh = "leave out --split"
+        remedy = "leave out --split"
     tested: dict[str, dict[int, str]] = defaultdict(dict)
     for fold, split in enumerate(splits, 1):
         for slide, (patient, subset) in split.slides.items():
@@ -132,10 +132,10 @@ def leak_problems(
         for patient, slides in tested.items()
         if len(slides) > 1
     }
-    place = "fold" if divided else "part"
+    place = "fold" if divided else "subset"
     for slide, leak in (divided or dict(each for split in splits for each in leaks(split))).items():
         yield Problem(
             slide,
-            f"{source} puts {leak}. Keep a patient in one {place}: edit the file, or {afresh} to "
+            f"{source} puts {leak}. Keep a patient in one {place}: edit the file, or {remedy} to "
             "have a split made by patient. Scores on the present split may be too high.",
         )

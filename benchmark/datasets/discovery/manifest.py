@@ -1,4 +1,4 @@
-"""A cohort's manifest: for each slide, any of its patient, resolution, split and standing."""
+"""A cohort's manifest: for each slide, any of its patient, resolution, split and flags."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

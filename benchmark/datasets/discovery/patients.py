@@ -1,4 +1,4 @@
-"""Who each slide's patient is, from every file that says so, and what is amiss with that."""
+"""Who each slide's patient is, from every file that says so, and any conflicts between them."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ BARCODE = re.compile(
     re.IGNORECASE,
 )
 """The part of a TCGA, CPTAC or GTEx barcode that stands for the patient."""
-SPOILED = re.compile(r"\d[.,]\d+E\+\d+|#[A-Z/0]+[!?]")
+MANGLED = re.compile(r"\d[.,]\d+E\+\d+|#[A-Z/0]+[!?]")
 """A long number that a spreadsheet has rounded, or a formula's error."""
 
 Patients = dict[str, str]
@@ -55,11 +55,11 @@ def identify(
     meant_for_all = " or ".join(sources)
     listed = {entry.id: entry.patient for entry in entries if entry.has_patient}
     cut = {e.id: name for e in entries if (name := first_match(card.patient, e.id))}
-    patients = _tidied(_completed(listed, _tidied(cut)))
+    patients = _normalised(_completed(listed, _normalised(cut)))
     slides = {entry.id for entry in entries}
     problems: list[Problem] = []
     for path, split in splits.items():
-        named = _tidied({s: name for s, name in named_in(split).items() if s in slides})
+        named = _normalised({s: name for s, name in named_in(split).items() if s in slides})
         problems += _disagreements(patients, " or ".join(sources), named, str(path))
         if named:
             sources.append(str(path))
@@ -67,7 +67,7 @@ def identify(
     source = " or ".join(sources)
     barcodes = {e.id: code for e in entries if (code := barcode_patient(e.path.name))}
     problems += _against_barcodes(patients, source, barcodes)
-    patients = _tidied(_completed(patients, barcodes))
+    patients = _normalised(_completed(patients, barcodes))
     problems += _doubtful_names(patients, source)
     if meant_for_all:
         advice = "Give one in the manifest, or exclude the slide."
@@ -82,11 +82,11 @@ def identify(
 
 
 def leaks(split: Split) -> Iterator[tuple[str, str]]:
-    """For each patient who is in several parts, one of their slides and where they are."""
-    parts: dict[str, dict[Subset, str]] = defaultdict(dict)
+    """For each patient who is in several subsets, one of their slides and where they are."""
+    subsets: dict[str, dict[Subset, str]] = defaultdict(dict)
     for slide, (patient, subset) in split.slides.items():
-        parts[patient_key(patient)].setdefault(subset, slide)
-    for slides in parts.values():
+        subsets[patient_key(patient)].setdefault(subset, slide)
+    for slides in subsets.values():
         if len(slides) > 1:
             first = next(iter(slides.values()))
             places = " and ".join(f"{subset} ({slide})" for subset, slide in slides.items())
@@ -101,7 +101,7 @@ def patient_count(entries: Sequence[Entry]) -> int | None:
 
 
 def unknown_patients(entries: Sequence[Entry]) -> str | None:
-    """What must be said of slides whose patients no file names, if there are any."""
+    """A note on the slides whose patients are unknown, if there are any."""
     unknown = [entry.id for entry in entries if not entry.has_patient]
     if not unknown:
         return None
@@ -112,12 +112,12 @@ def unknown_patients(entries: Sequence[Entry]) -> str | None:
         "so there the split is by slide"
     )
     return (
-        f"{which}, and one patient may be in two parts. To keep patients apart, "
+        f"{which}, and one patient may be in two subsets. To keep patients apart, "
         "list them in a manifest.csv with the columns slide and patient."
     )
 
 
-def _tidied(patients: Patients) -> Patients:
+def _normalised(patients: Patients) -> Patients:
     """With one spelling for each patient, and a sample's barcode cut down to its patient."""
     names = {slide: barcode_patient(name) or name for slide, name in patients.items()}
     spellings = {patient_key(name): name for name in sorted(names.values(), reverse=True)}
@@ -130,7 +130,7 @@ def _completed(patients: Patients, others: Patients) -> Patients:
     return {slide: known_as.get(name, name) for slide, name in others.items()} | patients
 
 
-def _likeness(name: str) -> tuple[str, ...]:
+def _fuzzy_key(name: str) -> tuple[str, ...]:
     """What is left of a name after careless typing or a spreadsheet: its words and numbers."""
     letters = unicodedata.normalize("NFKD", re.sub(r"^(\d+)[.,]0+$", r"\1", patient_key(name)))
     bare = "".join(each for each in letters if not "\u0300" <= each <= "\u036f")
@@ -149,9 +149,9 @@ def _divided(patients: Patients, others: Patients) -> Iterator[tuple[str, str]]:
 def _disagreements(ours: Patients, source: str, theirs: Patients, file: str) -> Iterator[Problem]:
     """Files that share no name, as when one has pseudonyms, need only group the slides alike."""
     fix = "Fix the one that is wrong, or empty the cell in the split file."
-    if set(map(_likeness, ours.values())) & set(map(_likeness, theirs.values())):
+    if set(map(_fuzzy_key, ours.values())) & set(map(_fuzzy_key, theirs.values())):
         for slide, name in theirs.items():
-            if slide in ours and _likeness(name) != _likeness(ours[slide]):
+            if slide in ours and _fuzzy_key(name) != _fuzzy_key(ours[slide]):
                 message = f"Its patient is {name} in {file}, but {ours[slide]} in {source}."
                 yield Problem(slide, f"{message} {fix}")
         return
@@ -179,16 +179,16 @@ def _against_barcodes(patients: Patients, source: str, barcodes: Patients) -> It
 def _doubtful_names(patients: Patients, source: str) -> Iterator[Problem]:
     first: dict[tuple[str, ...], tuple[str, str]] = {}
     for name, slide in {name: slide for slide, name in patients.items()}.items():
-        other_name, other = first.setdefault(_likeness(name), (name, slide))
+        other_name, other = first.setdefault(_fuzzy_key(name), (name, slide))
         if other != slide:
             yield Problem(
                 slide,
                 f"Are {other_name!r} ({other}) and {name!r} ({slide}) in {source} one patient? "
                 "Spell them alike if so, and give them clearly different names if not.",
             )
-        if SPOILED.fullmatch(name):
+        if MANGLED.fullmatch(name):
             yield Problem(
                 slide,
-                f"Its patient in {source} is {name}, which a spreadsheet has spoiled. "
+                f"Its patient in {source} is {name}, which a spreadsheet has corrupted. "
                 "Enter the patients again in a column that is formatted as text.",
             )

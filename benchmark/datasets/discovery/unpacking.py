@@ -25,14 +25,13 @@ def unpack(path: Path, parent: Path) -> Path:
         folder = parent / key(sorted((str(n), m.file_size, m.CRC) for n, m in members.items()))
         with lock(folder):
             folder.mkdir(exist_ok=True)
-            lacking = {n: m for n, m in members.items() if not _is_whole(folder / n, m)}
-            if (size := sum(m.file_size for m in lacking.values())) > shutil.disk_usage(
-                folder
-            ).free:
+            missing = {n: m for n, m in members.items() if not _is_complete(folder / n, m)}
+            size = sum(m.file_size for m in missing.values())
+            if size > shutil.disk_usage(folder).free:
                 raise UserError(f"{path} needs {size / 1e9:.2g} GB in {parent}. Make room for it.")
-            if lacking:
+            if missing:
                 say(f"Unpacking {path} into {folder}.")
-            for name, member in lacking.items():
+            for name, member in missing.items():
                 with atomic_write(folder / name, locked=True) as draft, draft.open("wb") as file:
                     try:
                         with archive.open(member) as packed:
@@ -44,7 +43,7 @@ def unpack(path: Path, parent: Path) -> Path:
     return folder
 
 
-def _is_whole(file: Path, member: zipfile.ZipInfo) -> bool:
+def _is_complete(file: Path, member: zipfile.ZipInfo) -> bool:
     return file.is_file() and file.stat().st_size == member.file_size
 
 

@@ -1,4 +1,4 @@
-"""Asking providers over HTTP, politely: two connections, and growing pauses after a failure."""
+"""An HTTP client with two connections, which backs off after a failure."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -19,14 +19,14 @@ CONNECTIONS = 2
 TIMEOUT_SECONDS = 60
 PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0)
 """In seconds, after each failure in a row."""
-LONGEST_PAUSE = 900
+MAX_PAUSE_SECONDS = 900
 TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
 # Ranges and checksums are of the stored bytes, so those must not be compressed on the way.
 HEADERS = {"User-Agent": "gncaf-bench", "Accept-Encoding": "identity"}
 
 
 class DownloadError(Exception):
-    """An address did not give what it should."""
+    """A request failed, or its response was wrong."""
 
 
 class TemporaryError(DownloadError):
@@ -83,7 +83,7 @@ class Client:
     def retry(
         self, url: str, attempt: Callable[[], Value], progress: Callable[[], int] = lambda: 0
     ) -> Value:
-        """Repeat `attempt` until the pauses run out. They start afresh if `progress` has grown."""
+        """Repeat `attempt` until the pauses run out. They restart if `progress` has grown."""
         pauses, furthest = iter(PAUSES), progress()
         while True:
             self.require_running()
@@ -92,7 +92,7 @@ class Client:
             except TemporaryError as error:
                 if progress() > furthest:
                     pauses, furthest = iter(PAUSES), progress()
-                if error.wait > LONGEST_PAUSE:
+                if error.wait > MAX_PAUSE_SECONDS:
                     minutes = error.wait / 60
                     raise DownloadError(f"{error}, and to wait {minutes:.0f} minutes") from error
                 if (pause := next(pauses, None)) is None:
@@ -137,7 +137,7 @@ class Client:
 
 
 def from_any(urls: Sequence[str], get: Callable[[str], Value]) -> Value:
-    """What `get` makes of the first address that works."""
+    """The result of `get` for the first address that works."""
     causes = []
     for url in urls:
         try:

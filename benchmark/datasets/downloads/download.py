@@ -14,7 +14,7 @@ from rich.filesize import decimal
 from benchmark.console import console, meter, say
 from benchmark.datasets.card import CARD_FILE, Card, built_in_card, built_in_names, find_card
 from benchmark.datasets.downloads.client import Client, DownloadError
-from benchmark.datasets.downloads.folder_card import is_users_own, subset_prefix, write_card
+from benchmark.datasets.downloads.folder_card import has_edited_card, subset_prefix, write_card
 from benchmark.datasets.downloads.plan import DownloadPlan, make_plan
 from benchmark.datasets.downloads.transfer import STATE_FOLDER, Transfer
 from benchmark.datasets.naming import first_match
@@ -23,8 +23,8 @@ from benchmark.errors import UserError
 from benchmark.storage import lock
 from benchmark.text import counted
 
-MOST_FAILURES = 6
-"""After so many files in a row the provider is taken to be down, and is left in peace."""
+MAX_FAILURES = 6
+"""After this many failed files in a row, the provider is taken to be down."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def download_cohort(
     say("\n".join(plan.describe()))
     pending = [each for each in plan.transfers if not each.is_done()]
     if pending:
-        _require_room(root, plan.bytes_left())
+        _require_disk_space(root, plan.bytes_left())
         if not yes:
             _ask(f"Download {decimal(plan.bytes_left())} to {root}, on these terms?")
     try:
@@ -80,16 +80,16 @@ def download_cohort(
     with held:
         downloaded, failures = _transfer(pending, f"Downloading {card.name}", client)
         _require_complete(plan, failures, root)
-        _leave_card(plan, root, bool(slides))
+        _update_card(plan, root, bool(slides))
     return Download(
         find_card(str(root)).name,
         root,
         [each.target for each in plan.transfers],
         downloaded,
         [
-            part.offer.source.model_dump(include={"title", "citation", "page", "note"})
-            | {"licence": part.offer.licence}
-            for part in plan.parts
+            planned.listing.source.model_dump(include={"title", "citation", "page", "note"})
+            | {"licence": planned.listing.licence}
+            for planned in plan.sources
         ],
     )
 
@@ -114,13 +114,13 @@ def _require_usable(root: Path, card: Card, is_subset: bool) -> None:
     present = find_card(str(root))
     if present.stands_for != card.stands_for and not present.name.startswith(subset_prefix(card)):
         raise UserError(f"{root} holds another cohort, {present.name}. Give --to another folder.")
-    if is_subset and (is_users_own(root) or card.file.resolve() == present.file.resolve()):
+    if is_subset and (has_edited_card(root) or card.file.resolve() == present.file.resolve()):
         raise UserError(
             f"--slides would replace {present.file}. Move it away, or give --to another folder."
         )
 
 
-def _require_room(root: Path, needed: int) -> None:
+def _require_disk_space(root: Path, needed: int) -> None:
     free = shutil.disk_usage(next(each for each in (root, *root.parents) if each.exists())).free
     if needed > free:
         raise UserError(
@@ -143,7 +143,7 @@ def _transfer(pending: list[Transfer], label: str, client: Client) -> tuple[int,
     ended: list[tuple[Transfer, bool]] = []
 
     def run(transfer: Transfer) -> bool:
-        if sum(not worked for _, worked in ended[-MOST_FAILURES:]) == MOST_FAILURES:
+        if sum(not worked for _, worked in ended[-MAX_FAILURES:]) == MAX_FAILURES:
             return False
         active.add(transfer)
         try:
@@ -178,15 +178,17 @@ def _transfer(pending: list[Transfer], label: str, client: Client) -> tuple[int,
 
 def _require_complete(plan: DownloadPlan, failures: dict[str, str], root: Path) -> None:
     lines = []
-    for part in plan.parts:
-        lacking = [each.file.path for each in part.transfers if not each.is_done()]
-        if not (lacking or part.unavailable):
+    for planned in plan.sources:
+        missing = [each.file.path for each in planned.transfers if not each.is_done()]
+        if not (missing or planned.unavailable):
             continue
-        source = part.offer.source
-        causes = {path: failures[path] for path in lacking if path in failures} | part.unavailable
-        number = counted(len(lacking) + len(part.unavailable), "file")
+        source = planned.listing.source
+        causes = {
+            path: failures[path] for path in missing if path in failures
+        } | planned.unavailable
+        number = counted(len(missing) + len(planned.unavailable), "file")
         lines.append(f"{source.title}: {number} could not be downloaded.")
-        lines += [f"  {path}: {cause}." for path, cause in list(causes.items())[:MOST_FAILURES]]
+        lines += [f"  {path}: {cause}." for path, cause in list(causes.items())[:MAX_FAILURES]]
         lines.append(
             f"  By hand, get them from {source.page} and put them at those paths in {root}."
         )
@@ -196,10 +198,10 @@ def _require_complete(plan: DownloadPlan, failures: dict[str, str], root: Path) 
         )
 
 
-def _leave_card(plan: DownloadPlan, root: Path, some_only: bool) -> None:
+def _update_card(plan: DownloadPlan, root: Path, some_only: bool) -> None:
     """Write the folder's card, unless the user has one."""
     card, file = plan.card, root / CARD_FILE
-    if is_users_own(root) or card.file.resolve() == file.resolve():
+    if has_edited_card(root) or card.file.resolve() == file.resolve():
         say(f"{file} is left as it is, and decides which slides are used.", "yellow")
         return
     present = [slide for slide, path in plan.slides.items() if path.exists()]

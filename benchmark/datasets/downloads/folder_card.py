@@ -12,7 +12,7 @@ from benchmark.errors import read_toml
 from benchmark.storage import atomic_write_text, digest, key
 
 
-def is_users_own(root: Path) -> bool:
+def has_edited_card(root: Path) -> bool:
     """Whether the folder has a card that a person wrote or edited."""
     if not (root / CARD_FILE).exists():
         return False
@@ -26,12 +26,13 @@ def subset_prefix(card: Card) -> str:
 
 
 def write_card(card: Card, root: Path, subset: Sequence[str], total: int) -> None:
-    """For the whole cohort of `total` slides or, if `subset` names any, for only those."""
+    """Write the card for the slides in `subset` or, if it is empty, for all `total` of them."""
     keys = {"extends": card.name} if card.file.is_relative_to(BUILT_IN) else _own_keys(card)
     if subset:
         keys |= {
             "name": subset_prefix(card) + key(sorted(map(folded, subset)))[:6],
             "title": f"{card.title} ({len(subset)} of {total} slides)",
+            "is_subset": True,
             "include": sorted(subset),
             "split": False,
             "splits": {},
@@ -42,7 +43,7 @@ def write_card(card: Card, root: Path, subset: Sequence[str], total: int) -> Non
 
 
 def _own_keys(card: Card) -> dict[str, Any]:
-    """The keys of a user's card, with paths that hold from any folder."""
+    """The keys of a user's card, with its paths made absolute."""
     keys = read_toml(card.file, "a dataset card", MAX_CARD_MIB)
     keys.pop("root", None)
     keys |= {n: str(getattr(card, n).resolve()) for n in ("manifest", "split") if keys.get(n)}

@@ -10,7 +10,7 @@ from wcmatch import glob
 from benchmark.datasets.card import CARD_FILE, Card
 from benchmark.datasets.discovery.files import GLOB_FLAGS
 from benchmark.datasets.downloads.client import Client
-from benchmark.datasets.downloads.providers import Offer, ask_provider
+from benchmark.datasets.downloads.providers import SourceFiles, list_files
 from benchmark.datasets.downloads.transfer import Transfer
 from benchmark.datasets.naming import Selection, folded, slide_id
 from benchmark.datasets.splits import read_split
@@ -20,9 +20,9 @@ from benchmark.text import counted, some
 
 @dataclass(frozen=True)
 class SourcePlan:
-    """What is wanted of one source."""
+    """The files to download from one source."""
 
-    offer: Offer
+    listing: SourceFiles
     transfers: list[Transfer]
     unavailable: dict[str, str]
 
@@ -30,7 +30,7 @@ class SourcePlan:
 @dataclass(frozen=True)
 class DownloadPlan:
     card: Card
-    parts: list[SourcePlan]
+    sources: list[SourcePlan]
     slides: dict[str, Path]
     """Where each of the cohort's slides is or would be, wanted or not, by its id."""
     total: int
@@ -38,30 +38,30 @@ class DownloadPlan:
 
     @property
     def transfers(self) -> list[Transfer]:
-        return [each for part in self.parts for each in part.transfers]
+        return [each for planned in self.sources for each in planned.transfers]
 
     def bytes_left(self) -> int:
         return sum(max((each.size or 0) - each.received(), 0) for each in self.transfers)
 
     def describe(self) -> Iterator[str]:
-        for part in self.parts:
-            source, sizes = part.offer.source, [each.size for each in part.transfers]
+        for planned in self.sources:
+            source, sizes = planned.listing.source, [each.size for each in planned.transfers]
             size = decimal(sum(filter(None, sizes)))
             if None in sizes:
                 size = f"over {size}" if any(sizes) else "of a size that is not stated"
             yield f"{source.title}: {counted(len(sizes), 'file')}, {size}"
-            yield f"  Licence: {part.offer.licence}"
+            yield f"  Licence: {planned.listing.licence}"
             yield f"  Cite: {source.citation}"
             if source.note:
                 yield f"  Note: {source.note}"
-            if part.unavailable:
-                yield f"  Not available: {some(part.unavailable)}"
+            if planned.unavailable:
+                yield f"  Not available: {some(planned.unavailable)}"
 
 
 def make_plan(card: Card, root: Path, slides: Sequence[str], client: Client) -> DownloadPlan:
     """Ask the providers. If `slides` names any, the other slides and their labels are left out."""
-    offers = [ask_provider(source, client) for source in card.sources]
-    paths = [p for offer in offers for p in (*(f.path for f in offer.files), *offer.unavailable)]
+    listings = [list_files(source, client) for source in card.sources]
+    paths = [p for each in listings for p in (*(f.path for f in each.files), *each.unavailable)]
     if len({folded(path) for path in (*paths, CARD_FILE)}) <= len(paths):
         raise UserError(f"The sources of {card.file} would write one file twice. Rename one.")
     ids = {p: slide_id(p, card) for p in glob.globfilter(paths, card.slides, flags=GLOB_FLAGS)}
@@ -87,23 +87,27 @@ def make_plan(card: Card, root: Path, slides: Sequence[str], client: Client) -> 
     def is_wanted(path: str) -> bool:
         return folded(slide_id(path, card)) not in unwanted
 
-    parts = [
+    sources = [
         SourcePlan(
-            offer,
-            [Transfer(f, targets[f.path], root, client) for f in offer.files if is_wanted(f.path)],
+            listing,
+            [
+                Transfer(f, targets[f.path], root, client)
+                for f in listing.files
+                if is_wanted(f.path)
+            ],
             {
                 path: cause
-                for path, cause in offer.unavailable.items()
+                for path, cause in listing.unavailable.items()
                 if is_wanted(path) and not targets[path].exists()
             },
         )
-        for offer in offers
+        for listing in listings
     ]
     known = {ids[path] for path in cohort} | set(
         read_split(card.split).slides if card.split else ()
     )
     total = len({folded(slide_id(name, card)) for name in known if not exclude.holds(name)})
-    plan = DownloadPlan(card, parts, {ids[path]: targets[path] for path in cohort}, total)
+    plan = DownloadPlan(card, sources, {ids[path]: targets[path] for path in cohort}, total)
     with client.connections() as pool:
         list(pool.map(Transfer.measure, plan.transfers))
     return plan

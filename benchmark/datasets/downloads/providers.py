@@ -46,8 +46,8 @@ class RemoteFile(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Offer:
-    """What a provider has of a source."""
+class SourceFiles:
+    """The files that a provider lists for a source."""
 
     source: Source
     licence: str
@@ -56,7 +56,7 @@ class Offer:
     """For the path of each file that cannot be downloaded, why."""
 
 
-def ask_provider(source: Source, client: Client) -> Offer:
+def list_files(source: Source, client: Client) -> SourceFiles:
     try:
         match source:
             case UrlSource():
@@ -79,13 +79,13 @@ def ask_provider(source: Source, client: Client) -> Offer:
     )
 
 
-def _plain(source: UrlSource, client: Client) -> Offer:
+def _plain(source: UrlSource, client: Client) -> SourceFiles:
     urls = tuple(client.addresses(source.urls))
     file = RemoteFile(path=source.file, urls=urls, md5=source.md5, sha256=source.sha256)
-    return Offer(source, source.licence, [file])
+    return SourceFiles(source, source.licence, [file])
 
 
-def _zenodo(source: ZenodoSource, client: Client) -> Offer:
+def _zenodo(source: ZenodoSource, client: Client) -> SourceFiles:
     url = client.address(f"{ZENODO}/api/records/{source.record}")
     record = json.loads(from_any([url], client.read))
     listed = {each["key"]: each for each in record["files"]}.get(source.file)
@@ -98,10 +98,10 @@ def _zenodo(source: ZenodoSource, client: Client) -> Offer:
         md5=listed["checksum"].removeprefix("md5:"),
     )
     licence = (record.get("metadata", {}).get("license") or {}).get("id")
-    return Offer(source, licence or f"the record states none; see {source.page}", [file])
+    return SourceFiles(source, licence or f"the record states none; see {source.page}", [file])
 
 
-def _gdc(source: GdcSource, client: Client) -> Offer:
+def _gdc(source: GdcSource, client: Client) -> SourceFiles:
     copies: dict[str, list[RemoteFile]] = defaultdict(list)
     for filters in _gdc_filters(source):
         for hit in _gdc_hits(filters, client):
@@ -114,15 +114,15 @@ def _gdc(source: GdcSource, client: Client) -> Offer:
             copies[file.path].append(file)
     if source.project and not copies:
         raise DownloadError(f"the GDC lists no diagnostic slides of {source.project}")
-    offer = Offer(source, source.licence, [])
+    found = SourceFiles(source, source.licence, [])
     for path in [f"{GDC_FOLDER}/{name}" for name in source.files] or sorted(copies):
         if not copies[path]:
-            offer.unavailable[path] = "the GDC lists no file of this name"
+            found.unavailable[path] = "the GDC lists no file of this name"
         elif len({file.md5 for file in copies[path]}) > 1:
-            offer.unavailable[path] = "the GDC has several files of this name, and they differ"
+            found.unavailable[path] = "the GDC has several files of this name, and they differ"
         else:
-            offer.files.append(copies[path][0])
-    return offer
+            found.files.append(copies[path][0])
+    return found
 
 
 def _gdc_filters(source: GdcSource) -> Iterator[dict[str, Any]]:
@@ -157,7 +157,7 @@ def _gdc_hits(filters: dict[str, Any], client: Client) -> list[dict[str, Any]]:
             raise DownloadError(f"the GDC's list ends after {before} of its {total} files")
 
 
-def _listing(source: ListingSource, client: Client) -> Offer:
+def _listing(source: ListingSource, client: Client) -> SourceFiles:
     def listed(url: str) -> list[RemoteFile]:
         text = client.read(url).decode("utf-8-sig", "replace")
         lines = re.findall(r"^([0-9a-fA-F]{32}) [ *](?:\./)?(.+?)\r?$", text, re.MULTILINE)
@@ -171,4 +171,4 @@ def _listing(source: ListingSource, client: Client) -> Offer:
                 raise DownloadError(f"it lists no {pattern}")
         return list(files.values())
 
-    return Offer(source, source.licence, from_any(client.addresses([source.url]), listed))
+    return SourceFiles(source, source.licence, from_any(client.addresses([source.url]), listed))

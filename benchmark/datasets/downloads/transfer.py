@@ -1,4 +1,4 @@
-"""Getting one file: it grows in a hidden draft, and takes its name once its checksums agree."""
+"""Downloading one file to a hidden `.part` file, which is renamed once it is verified."""
 
 import hashlib
 import re
@@ -16,13 +16,13 @@ CHUNK_BYTES = 1 << 16
 
 
 class Transfer:
-    """`file` on its way to `target`, which lies in the data folder `root`."""
+    """The download of `file` to `target`, in the data folder `root`."""
 
     def __init__(self, file: RemoteFile, target: Path, root: Path, client: Client) -> None:
         self.file, self.target = file, target
         self.size = file.size
         self._client = client
-        self._draft = target.with_name(f".{target.name}.part")
+        self._partial = target.with_name(f".{target.name}.part")
         self._receipt = root / STATE_FOLDER / key(file.path)
 
     def is_done(self) -> bool:
@@ -32,7 +32,7 @@ class Transfer:
 
     def received(self) -> int:
         """How many bytes are here, verified or not."""
-        for path in (self._draft, self.target):
+        for path in (self._partial, self.target):
             try:
                 return path.stat().st_size
             except FileNotFoundError:
@@ -52,17 +52,17 @@ class Transfer:
         if is_needed := not self.target.exists():
             self.target.parent.mkdir(parents=True, exist_ok=True)
             from_any(self.file.urls, self._download)
-            self._draft.replace(self.target)
-        self._draft.unlink(missing_ok=True)
+            self._partial.replace(self.target)
+        self._partial.unlink(missing_ok=True)
         atomic_write_text(self._receipt, self._stamp())
         return is_needed
 
     def _download(self, url: str) -> None:
-        for _ in range(2):  # The fault may be in an old draft, or have arisen on the way.
+        for _ in range(2):  # An old partial file, or the transfer itself, may be corrupt.
             self._client.retry(url, lambda: self._continue(url), self.received)
-            if self._is_intact(self._draft):
+            if self._is_intact(self._partial):
                 return
-            self._draft.unlink()
+            self._partial.unlink()
         raise DownloadError("what it sends has the wrong checksum, and was not kept")
 
     def _continue(self, url: str) -> None:
@@ -70,19 +70,19 @@ class Transfer:
         if start and size is not None and start >= size:
             return
         with self._client.open(url, start) as reply:
-            if reply.status_code == 416:  # The draft has all that there is.
+            if reply.status_code == 416:  # The partial file is complete.
                 return
             is_rest = reply.status_code == 206
             # The GDC leaves out the unit.
             stated = re.match(r"(?:bytes[ =])?(\d+)-", reply.headers.get("Content-Range", ""))
             if is_rest and not (stated and int(stated[1]) == start):
-                self._draft.unlink(missing_ok=True)
+                self._partial.unlink(missing_ok=True)
                 raise TemporaryError("it sent another part of the file than was asked for")
-            with self._draft.open("ab" if is_rest else "wb") as draft:
+            with self._partial.open("ab" if is_rest else "wb") as partial:
                 for chunk in reply.iter_content(CHUNK_BYTES):
                     self._client.require_running()
-                    draft.write(chunk)
-                    if size is not None and draft.tell() > size:
+                    partial.write(chunk)
+                    if size is not None and partial.tell() > size:
                         return
         if size is not None and self.received() < size:
             raise TemporaryError("it sent too little")

@@ -25,12 +25,12 @@ class Format(Protocol):
     """One for each fold."""
     root: Path
     entries: list[str]
-    """What it makes in `root`, in the order of publishing."""
+    """What it makes in `root`, in the order in which they are moved into place."""
     folders: list[Path]
     ignore_value: int
 
     def obstacles(self) -> list[Path]:
-        """What lies in the way, besides entries of the same names."""
+        """Existing paths that conflict with the export, besides those in `entries`."""
 
     def places(self, tile: Tile) -> list[tuple[str, str]]:
         """Each place of the tile's image and mask, under `root`."""

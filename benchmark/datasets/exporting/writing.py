@@ -1,4 +1,4 @@
-"""Writing an export in a hidden folder, and moving it into place once it is whole."""
+"""Writing an export in a hidden folder, and moving it into place once it is complete."""
 
 import shutil
 from collections.abc import Callable
@@ -87,8 +87,8 @@ def _joined(tile: Tile, read: Callable[[int], Pixels], *channels: int) -> Pixels
     """Square by square, so that the pixels are exactly those that runs read."""
     pixels = np.empty((tile.size, tile.size, *channels), np.uint8)
     for square, (top, left) in tile.squares.items():
-        part = read(square)
-        pixels[top : top + len(part), left : left + len(part)] = part
+        patch = read(square)
+        pixels[top : top + len(patch), left : left + len(patch)] = patch
     return pixels[: tile.height, : tile.width]
 
 

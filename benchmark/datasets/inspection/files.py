@@ -21,7 +21,7 @@ from benchmark.labels.files import (
     ZIP_START,
     LabelFile,
     archive_members,
-    first_sign,
+    first_character,
 )
 from benchmark.labels.images import LabelImage, stored_areas
 from benchmark.labels.outlines import Outlines
@@ -35,7 +35,7 @@ def inspect_file(path: Path, dataset: str | None, slide: Path | None) -> dict[st
         raise UserError(f"{path} is not a file or a folder.")
     card = _card(dataset) if dataset else None
     name = path.name.lower()
-    # Some scanners' slides are text or archives, so their suffixes are believed.
+    # Some scanners' slides are text or archives, so the suffix decides.
     if path.is_dir() or (name.endswith(SLIDE_SUFFIXES) and not name.endswith(IMAGE_SUFFIXES)):
         return _slide(path)
     with reading(path, "a slide or labels"):
@@ -45,7 +45,7 @@ def inspect_file(path: Path, dataset: str | None, slide: Path | None) -> dict[st
             return _image(path, card, _frame(slide))
     if start.startswith(ZIP_START):
         return _archive(path, card, _frame(slide))
-    is_text = start.startswith(GZIP_START) or first_sign(start) in (b"{", b"[", b"<")
+    is_text = start.startswith(GZIP_START) or first_character(start) in (b"{", b"[", b"<")
     if not is_image and (is_text or name.endswith(OUTLINE_SUFFIXES)):
         # NDP.view saves X.ndpi.ndpa beside X.ndpi, without which it cannot be placed.
         slide = slide or (path.with_suffix("") if name.endswith(".ndpi.ndpa") else None)

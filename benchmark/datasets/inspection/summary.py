@@ -21,20 +21,20 @@ from benchmark.workspace import Workspace
 
 
 def slide_rows(cohort: Cohort) -> list[dict[str, Any]]:
-    """One for every slide that is not excluded, whether or not it could be read."""
+    """A row for every slide that is not excluded, whether or not it could be read."""
     indexes = {slide.entry.id: slide.index for slide in cohort.slides}
     placed = cohort.split.slides
     folds = {
         slide.entry.id: each.fold for each in cohort.each_fold() for slide in each.subset("test")
     }
-    parts = {name: "test" if cohort.folds else each.subset for name, each in placed.items()}
+    subsets = {name: "test" if cohort.folds else each.subset for name, each in placed.items()}
     return [
         {
             "dataset": cohort.card.name,
             "id": entry.id,
             "patient": entry.patient,
             "has_patient": entry.has_patient,
-            "split": parts.get(entry.id),
+            "split": subsets.get(entry.id),
             "fold": folds.get(entry.id),
             "mpp": indexes[entry.id].mpp if entry.id in indexes else None,
             "patches": indexes[entry.id].patches if entry.id in indexes else None,
@@ -65,7 +65,7 @@ def problem_rows(cohort: Cohort) -> list[dict[str, Any]]:
 
 
 def totals(cohort: Cohort) -> list[list[str]]:
-    """What each part or fold holds, beside the counts that the card says were published."""
+    """What each subset or fold holds, beside the counts that the card says were published."""
     card = cohort.card
 
     def column(slides: list[IndexedSlide]) -> dict[str, str]:
@@ -74,13 +74,11 @@ def totals(cohort: Cohort) -> list[list[str]]:
         cells = {
             "slides": f"{len(slides):,}",
             "patients": "unknown" if patients is None else f"{patients:,}",
-            "tissue patches": f"{sum(slide_index.patches for slide_index in indexes):,}",
+            "tissue patches": f"{sum(index.patches for index in indexes):,}",
         }
         for value, name in enumerate(card.classes[1:], 1):
-            shapes = [slide_index.shapes[value] for slide_index in indexes if slide_index.shapes]
-            pixels = np.sum(
-                [slide_index.pixels[value] + slide_index.missed[value] for slide_index in indexes]
-            )
+            shapes = [index.shapes[value] for index in indexes if index.shapes]
+            pixels = np.sum([index.pixels[value] + index.missed[value] for index in indexes])
             cells[f"{name} outlines"] = f"{sum(shapes):,}" if len(shapes) == len(indexes) else "–"
             cells[f"{name} mm²"] = f"{pixels * (card.mpp / 1000) ** 2:,.2f}"
         return cells
@@ -96,11 +94,10 @@ def totals(cohort: Cohort) -> list[list[str]]:
         columns = {subset: column(cohort.subset(subset)) for subset in SUBSETS}
     columns["all"] = column(cohort.slides)
     if card.published and not cohort.synthetic:
-        stated = {
-            name if name == "slides" else f"{name} outlines": f"{count:,}"
+        columns["published"] = {
+            name if name in ("slides", "patients") else f"{name} outlines": f"{count:,}"
             for name, count in card.published.items()
         }
-        columns["paper"] = stated
     rows = next(iter(columns.values()))
     return [
         ["", *columns],

@@ -18,7 +18,7 @@ GRID_LINE, NO_TISSUE = (0, 0, 0, 70), (176, 190, 200, 150)
 
 
 def write_thumbnail(folder: Path, slide: IndexedSlide) -> str:
-    """Returns the file's name, which changes with anything that the picture shows."""
+    """Write the thumbnail, and return its file name, which changes with its content."""
     path = folder / f"{slide.index.key}.jpg"
     if not path.exists():
         with slide.watch_slide(), slide.watch_labels():
@@ -34,8 +34,8 @@ def _draw(indexed: IndexedSlide) -> Image.Image:
         picture = Image.fromarray(slide.thumbnail(downsample)).convert("RGBA")
 
     grid, _ = indexed.layout()
-    veil = Image.new("RGBA", picture.size, NO_TISSUE)
-    pen = ImageDraw.Draw(veil)
+    overlay = Image.new("RGBA", picture.size, NO_TISSUE)
+    pen = ImageDraw.Draw(overlay)
     line = GRID_LINE if grid.step / downsample > 4 else None
     for box in (grid.boxes() / downsample).round().tolist():
         pen.rectangle(box, fill=(0, 0, 0, 0), outline=line)
@@ -47,6 +47,6 @@ def _draw(indexed: IndexedSlide) -> Image.Image:
     bands = np.array_split(ys, min(len(ys), max(int(len(ys) * downsample / 512), 1)))
     with closing(open_labels(indexed.card, indexed.entry, indexed.index.frame)) as labels:
         mask = np.concatenate([labels.sample(xs, band) for band in bands])
-    picture.alpha_composite(veil)
+    picture.alpha_composite(overlay)
     pixels = np.asarray(picture.convert("RGB"))
     return Image.fromarray(painted(pixels, mask, indexed.card.classes, LABEL_OPACITY))

@@ -1,4 +1,4 @@
-"""Telling a provider's two sets of outlines apart, once they have left their folders."""
+"""Detecting a provider's rescaled outlines, once they are out of their own folder."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Resolutions that files state, and that cannot be believed until the user confirms them."""
+"""Implausible resolutions in slide files, which the user must confirm."""
 
 from collections.abc import Iterator, Sequence
 from statistics import median_low

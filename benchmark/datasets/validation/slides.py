@@ -1,4 +1,4 @@
-"""What is worth saying of a slide and its labels, once they have been measured."""
+"""Problems and notes on a slide and its labels, from their measurements."""
 
 import math
 

@@ -14,7 +14,7 @@ from benchmark.reporting.document import (
     Table,
 )
 
-ROWS_A_PAGE = 40
+ROWS_PER_PAGE = 40
 PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[T1]{fontenc}
 \usepackage{lmodern,booktabs,graphicx}
@@ -73,19 +73,19 @@ def _block(block: Block, notice: str) -> str:
             )
         case Picture(name, caption):
             size = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
-            return _unbroken(
+            return _minipage(
                 "", rf"\includegraphics[{size}]{{figures/{name}.pdf}}", escape(caption)
             )
         case Table():
-            starts = range(0, max(len(block.body), 1), ROWS_A_PAGE)
+            starts = range(0, max(len(block.body), 1), ROWS_PER_PAGE)
             return "\n\n".join(
-                _unbroken(
+                _minipage(
                     rf"\textbf{{{escape(block.title)}}}",
                     _tabular(
                         replace(
                             block,
-                            body=block.body[start:][:ROWS_A_PAGE],
-                            footer=block.footer * (start == starts[-1]),
+                            body=block.body[start:][:ROWS_PER_PAGE],
+                            footer=block.footer if start == starts[-1] else [],
                         )
                     ),
                     f"{notice} {escape(block.caption)}".strip(),
@@ -95,7 +95,7 @@ def _block(block: Block, notice: str) -> str:
     return escape(block)
 
 
-def _unbroken(title: str, content: str, caption: str) -> str:
+def _minipage(title: str, content: str, caption: str) -> str:
     parts = filter(None, [title, content, rf"{{\footnotesize {caption}\par}}"])
     inside = "\n\\par\\smallskip\n".join(parts)
     return f"\\begin{{minipage}}{{\\linewidth}}\n{inside}\n\\end{{minipage}}\\medskip"
@@ -131,4 +131,4 @@ def _tabular(table: Table) -> str:
 
 def _cell(cell: Cell) -> str:
     text = rf"\textbf{{{cell}}}" if cell.best else escape(str(cell))
-    return text + r"\rlap{$\uparrow$}" * cell.arrow
+    return text + r"\rlap{$\uparrow$}" if cell.arrow else text

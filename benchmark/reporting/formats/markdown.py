@@ -8,12 +8,8 @@ from benchmark.reporting.document import Block, Bullets, Cell, Document, Heading
 def as_markdown(document: Document) -> str:
     notice = f"**{escape(document.notice)}**" if document.notice else ""
     blocks = [_block(block, notice) for block in document.blocks]
-    return (
-        "\n\n".join(
-            filter(None, [f"# {escape(document.title)}", notice and f"> {notice}", *blocks])
-        )
-        + "\n"
-    )
+    paragraphs = [f"# {escape(document.title)}", notice and f"> {notice}", *blocks]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
 def escape(text: str) -> str:
@@ -47,4 +43,5 @@ def _block(block: Block, notice: str) -> str:
 
 
 def _cell(cell: Cell) -> str:
-    return (f"**{cell}**" if cell.best else escape(str(cell))) + "↑" * cell.arrow
+    text = f"**{cell}**" if cell.best else escape(str(cell))
+    return f"{text}↑" if cell.arrow else text
