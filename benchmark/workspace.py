@@ -25,6 +25,9 @@ class Workspace:
             raise UserError(f"The work directory {root} does not exist.")
         return workspace
 
+    def absolute(self) -> "Workspace":
+        return Workspace(self.root.absolute(), self.cache.absolute())
+
     @property
     def demo(self) -> Path:
         return self.root / "demo"

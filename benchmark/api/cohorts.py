@@ -124,6 +124,6 @@ def load_folds(
     cache: Path | str | None,
 ) -> list[Cohort]:
     """One cohort a fold, or the one with the fixed split."""
-    workspace = Workspace.at(Path(workdir).absolute(), Path(cache).absolute() if cache else None)
+    workspace = Workspace.at(workdir, cache).absolute()
     splits = [str(split)] if split else []
     return load_valid_cohorts(find_cards([str(data)]), splits, workspace, folds=folds)

@@ -10,7 +10,7 @@ from benchmark.errors import UserError
 from benchmark.reporting.experiments import experiments, named_experiment
 from benchmark.reporting.records import Level, Record, records
 from benchmark.scoring.compact import compact
-from benchmark.scoring.folds import is_fold, pool_folds
+from benchmark.scoring.folds import group_folds, is_fold, pool_folds
 from benchmark.scoring.results import DamagedError, HeldOut, Result, read_result
 from benchmark.workspace import Workspace
 
@@ -59,25 +59,20 @@ def data_frame(rows: Iterable[Record]) -> "DataFrame":
 
 
 def _pooled(places: Iterable[tuple[Path, HeldOut]]) -> Iterator[tuple[list[Path], Result]]:
-    folds: dict[object, list[tuple[Path, Result]]] = defaultdict(list)
+    for folders, results in group_folds(_read(places)):
+        if not is_fold(results[0]):
+            yield folders, results[0]
+        elif len(results) == results[0].cohort.folds:
+            yield folders, pool_folds(results)
+        else:
+            say(f"Left out: {folders[0]}, whose other folds are not all finished.", "yellow")
+
+
+def _read(places: Iterable[tuple[Path, HeldOut]]) -> Iterator[tuple[Path, Result]]:
     for folder, subset in places:
         try:
-            result = compact(read_result(folder, subset))
+            yield folder, compact(read_result(folder, subset))
         except FileNotFoundError:
             continue
         except DamagedError as error:
             say(f"Left out: {error}", "yellow")
-            continue
-        if is_fold(result):
-            run, whole = result.run, result.cohort.pooled()
-            folds[run.method, run.seed, whole.digest, whole.content].append((folder, result))
-        else:
-            yield [folder], result
-    for found in folds.values():
-        folders, results = zip(
-            *sorted(found, key=lambda each: each[1].cohort.fold or 0), strict=True
-        )
-        if len(results) == results[0].cohort.folds:
-            yield list(folders), pool_folds(results)
-        else:
-            say(f"Left out: {folders[0]}, whose other folds are not all finished.", "yellow")
