@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from benchmark.errors import UserError, explain
+from benchmark.experiment.recipes import RecipeName
 from benchmark.scoring.results import HeldOut
 from benchmark.settings import ScaleName
 from benchmark.text import as_typed
@@ -32,6 +33,7 @@ class RunOptions(BaseModel):
     models: Texts = []
     rows: Texts = []
     seeds: Annotated[list[Annotated[int, Field(ge=0, le=MAX_SEED)]], BeforeValidator(_listed)] = []
+    recipe: RecipeName = "paper"
     settings: dict[str, Any] = {}
     weights: dict[str, Path] = {}
     plugins: Annotated[list[Path], BeforeValidator(_listed)] = []

@@ -13,6 +13,7 @@ from benchmark.errors import UserError
 from benchmark.experiment.config import Run, RunConfig
 from benchmark.experiment.identity import Prober
 from benchmark.experiment.options import RunOptions
+from benchmark.experiment.recipes import recipe_settings
 from benchmark.experiment.suite import Row, Suite, find_suite
 from benchmark.reporting.results_table import Cell, cells_of, check_declared
 from benchmark.scoring.folds import NO_VALIDATION
@@ -174,7 +175,7 @@ class Plan:
         return named[0]
 
     def _plan_row(self, row: Row) -> PlannedRow:
-        """A row's settings win over the user's, which win over the suite's."""
+        """A row's settings win over the user's, which win over the suite's and the recipe's."""
         spec, scale = find_model(row.model), self.options.scale
         own = row.settings | (row.demo if scale == "demo" else {})
         if not spec.architecture.deterministic:
@@ -182,9 +183,11 @@ class Plan:
         for changes in (self.suite.settings, own):
             check_settings(changes, f"The suite {self.suite.name}")
         changes = {**self.suite.settings, **self.options.settings, **own}
-        settings = Settings.of(spec, scale, changes)
-        suite_settings = Settings.of(spec, scale, self.suite.settings | own)
-        label = f"{spec.title} ({as_typed(row.settings)})" if row.settings else spec.title
+        recipe = recipe_settings(row.recipe or self.options.recipe, scale)
+        settings = Settings.of(spec, scale, recipe | changes)
+        declared = recipe_settings(row.recipe, scale) | self.suite.settings | own
+        suite_settings = Settings.of(spec, scale, declared)
+        label = f"{spec.title} ({as_typed(row.changes)})" if row.changes else spec.title
         template = row.label or label
         return PlannedRow(row.id, template, spec, settings, suite_settings, "encoder" in changes)
 

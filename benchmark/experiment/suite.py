@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from benchmark.errors import UserError
+from benchmark.experiment.recipes import RecipeName
 from benchmark.scoring.names import METRICS, Metric
 from benchmark.studies.study import Strict, built_in_suites, read_file, read_study, study_folder
 
@@ -14,6 +15,8 @@ class Row(Strict):
     model: str
     label: str | None = None
     """`{encoder}` in it stands for the encoder that runs."""
+    recipe: RecipeName | None = None
+    """By default, the user's."""
     settings: dict[str, Any] = Field(default_factory=dict)
     demo: dict[str, Any] = Field(default_factory=dict)
     """Further settings, at demo scale only."""
@@ -22,6 +25,11 @@ class Row(Strict):
     def id(self) -> str:
         """The first word of its label, or its model."""
         return [*(self.label or "").split(), self.model][0].rstrip(":").lower()
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """What tells it from other rows of its model."""
+        return ({"recipe": self.recipe} if self.recipe else {}) | self.settings
 
     @model_validator(mode="before")
     @classmethod
