@@ -18,6 +18,13 @@ def diamond(hops: int) -> NDArray[np.int64]:
     return np.array(sorted(places, key=lambda place: abs(place[0]) + abs(place[1])), np.int64)
 
 
+def square(hops: int) -> NDArray[np.int64]:
+    """The offsets within `hops` columns and rows, ring by ring, so the target is place 0."""
+    reach = range(-hops, hops + 1)
+    places = [(x, y) for y in reach for x in reach]
+    return np.array(sorted(places, key=lambda place: max(map(abs, place))), np.int64)
+
+
 class GridGraph:
     """Patches at distinct integer (column, row) cells, each joined to those that share a side."""
 
@@ -31,7 +38,11 @@ class GridGraph:
 
     def neighbourhoods(self, targets: ArrayLike, hops: int) -> NDArray[np.int64]:
         """The patch at each place of each target's diamond, or `EMPTY`: (targets, places)."""
-        wanted = _code(self.cells[np.asarray(targets), None] + diamond(hops))
+        return self.at(targets, diamond(hops))
+
+    def at(self, targets: ArrayLike, offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The patch at each (column, row) offset from each target, or `EMPTY`."""
+        wanted = _code(self.cells[np.asarray(targets), None] + offsets)
         found = np.searchsorted(self._codes, wanted).clip(max=len(self._codes) - 1)
         return np.where(self._codes[found] == wanted, self._order[found], EMPTY)
 

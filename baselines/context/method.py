@@ -2,16 +2,53 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, Literal, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from baselines.options import Options
 from gncaf import Bottleneck
+from gncaf.graph import diamond, square
 
 MethodOptions = TypeVar("MethodOptions", bound=Options)
 NeighbourSource = Literal["around", "none", "elsewhere"]
 """The patch's own neighbours; none; or those of a patch on another slide."""
+FINE_CELLS = 2
+"""Finer features divide each side of a patch into this many cells."""
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """The places around a patch whose features a method reads."""
+
+    hops: int
+    square: bool = False
+    """All within `hops` columns and rows, and not only those within `hops` steps."""
+    fine_hops: int | None = None
+    """The hops within which it also reads finer features."""
+    directed: bool = True
+    """Whether it tells directions apart, and so gets offsets and follows flips and rotations."""
+
+    @cached_property
+    def offsets(self) -> NDArray[np.int64]:
+        """Each place's (column, row), nearest first."""
+        return self._within(self.hops)
+
+    @cached_property
+    def fine_places(self) -> int:
+        """How many of the first places have finer features."""
+        return 0 if self.fine_hops is None else len(self._within(min(self.fine_hops, self.hops)))
+
+    @property
+    def reach(self) -> int:
+        """The steps to its farthest place."""
+        return 2 * self.hops if self.square else self.hops
+
+    def _within(self, hops: int) -> NDArray[np.int64]:
+        return square(hops) if self.square else diamond(hops)
 
 
 @dataclass(frozen=True)

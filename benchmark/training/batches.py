@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -18,14 +17,13 @@ from benchmark.slides.pyramid import Box
 from benchmark.training.device import Device
 from benchmark.training.neighbourhoods import Context, Neighbourhoods
 from benchmark.training.recipe import AUGMENTATIONS, SAMPLINGS, Recipe
+from benchmark.training.symmetries import PICTURES, SYMMETRIES, Sample, flip_and_rotate
 
 SCORING_BATCH = 32
 """Fixed, since another shape could round a logit differently and so change a count."""
 
 SHARED_MEMORY_BYTES = 4 << 30
 """Room for the largest batches that one job's loaders keep ready."""
-
-Sample = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -68,14 +66,7 @@ class PatchSet:
             name: self.slides[slide].read([row], view)[0] for name, view in self._views.items()
         }
         if self._context:
-            neighbours, present = self._neighbourhoods[slide].around(row)
-            if self._context.source == "none":
-                neighbours[1:], present[1:] = 0, False
-            if self._context.source == "elsewhere":
-                own, (slide, row) = neighbours[0], self._locate(self._elsewhere(index))
-                neighbours, present = self._neighbourhoods[slide].around(row)
-                neighbours[0] = own
-            sample |= {"neighbours": neighbours, "present": present}
+            sample |= self._context_of(index, self._context)
         return sample
 
     def close(self) -> None:
@@ -83,6 +74,20 @@ class PatchSet:
         self.slides[self._open].close()
         if self._context:
             self._neighbourhoods[self._open].close()
+
+    def _context_of(self, index: int, context: Context) -> Sample:
+        def around(patch: int) -> Sample:
+            slide, row = self._locate(patch)
+            return self._neighbourhoods[slide].around(row)
+
+        found = around(index)
+        if context.source != "around":  # A control keeps only the patch's own place.
+            others = around(self._elsewhere(index)) if context.source == "elsewhere" else {}
+            for name, values in found.items():
+                values[1:] = others[name][1:] if others else 0
+        if context.neighbourhood.directed:
+            found["offsets"] = context.neighbourhood.offsets.astype(np.float32)
+        return found
 
     def _locate(self, index: int) -> tuple[int, int]:
         if (slide := int(self.slide_of[index])) != self._open:
@@ -115,11 +120,12 @@ class TrainingBatches(Dataset[dict[str, Tensor]]):
         return _stack([self._augment(self._patches.sample(index), rng) for index in chosen])
 
     def _augment(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        """Augment the images and mask. Neighbours stay, as no method tells directions apart."""
+        """Flip and rotate the sample with its context; then augment the images and mask alone."""
         if len(mask := sample["mask"]) != (side := len(sample["image"])):
             centres = (2 * np.arange(side) + 1) * len(mask) // (2 * side)
             sample["mask"] = mask[centres][:, centres]
-        images = {name: sample[name] for name in sample.keys() & {"image", "wide", "mask"}}
+        sample = flip_and_rotate(sample, int(rng.integers(SYMMETRIES)))
+        images = {name: sample[name] for name in PICTURES if name in sample}
         return sample | AUGMENTATIONS[self.recipe.augmentation].apply(images, rng)
 
 

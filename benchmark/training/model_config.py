@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from baselines.context.method import Neighbourhood
 from baselines.losses import IGNORED
 from baselines.options import Options
 from baselines.registry import ModelSpec
@@ -90,8 +91,9 @@ class ModelConfig:
         views, source = views_of(self.spec, self.network), self.encoder
         if not (self.spec.context and source):
             return Inputs(views)
+        neighbourhood = Neighbourhood(self.reach, directed=False)
         nodes = View(source.size) if self.fine_tunes else Features(source.key, source.width)
-        return Inputs(views, Context(self.spec.context.neighbours, self.reach, nodes))
+        return Inputs(views, Context(self.spec.context.neighbours, neighbourhood, nodes))
 
     def build(self, pretrained: bool = True) -> Segmenter:
         """Build the model. Without `pretrained`, no file of weights is read."""

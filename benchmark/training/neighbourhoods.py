@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from baselines.context.method import NeighbourSource
+from baselines.context.method import FINE_CELLS, Neighbourhood, NeighbourSource
 from benchmark.datasets.store import Selection, SlidePatches, View, feature_file
 from gncaf.graph import EMPTY, GridGraph
 
@@ -14,12 +14,14 @@ from gncaf.graph import EMPTY, GridGraph
 class Features(NamedTuple):
     key: str
     width: int
+    """Of a stored row: the patch's feature, and then the finer ones of its cells."""
+    fine_width: int = 0
 
 
 @dataclass(frozen=True)
 class Context:
     source: NeighbourSource
-    reach: int
+    neighbourhood: Neighbourhood
     nodes: Features | View
 
 
@@ -30,21 +32,30 @@ class Neighbourhoods:
         self._targets, self._context = targets, context
         self._graph = GridGraph(targets.grid.cells)
         if isinstance(context.nodes, View):
-            self._images = SlidePatches(targets.slide, selection, context.reach)
+            self._images = SlidePatches(targets.slide, selection, context.neighbourhood.reach)
         else:
-            self._features = feature_file(targets.slide, *context.nodes)
+            self._features = feature_file(targets.slide, context.nodes.key, context.nodes.width)
 
-    def around(self, row: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """The diamond of one target, zero at its empty places, and which places are filled."""
-        [places] = self._graph.neighbourhoods([self._targets.indices[row]], self._context.reach)
+    def around(self, row: int) -> dict[str, NDArray[Any]]:
+        """One target's `neighbours` and any `fine` features, zero at places not `present`."""
+        neighbourhood = self._context.neighbourhood
+        [places] = self._graph.at([self._targets.indices[row]], neighbourhood.offsets)
         present = places != EMPTY
-        if isinstance(view := self._context.nodes, View):
-            found = self._images.read(np.searchsorted(self._images.indices, places[present]), view)
+        if isinstance(nodes := self._context.nodes, View):
+            found = self._images.read(np.searchsorted(self._images.indices, places[present]), nodes)
         else:
             found = self._features.read(places[present])
         neighbours = np.zeros((len(places), *found.shape[1:]), found.dtype)
         neighbours[present] = found
-        return neighbours, present
+        if isinstance(nodes, View) or not nodes.fine_width:
+            return {"neighbours": neighbours, "present": present}
+        width = nodes.width - FINE_CELLS**2 * nodes.fine_width
+        fine = neighbours[: neighbourhood.fine_places, width:]
+        return {
+            "neighbours": neighbours[:, :width],
+            "present": present,
+            "fine": fine.reshape(len(fine), FINE_CELLS, FINE_CELLS, -1),
+        }
 
     def close(self) -> None:
         if isinstance(self._context.nodes, View):

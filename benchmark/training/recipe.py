@@ -103,12 +103,6 @@ def _mostly_foreground(
     return [*rng.choice(foreground, size - backgrounds), *rng.choice(background, backgrounds)]
 
 
-def _flip_and_rotate(images: Images, rng: np.random.Generator) -> Images:
-    symmetry = int(rng.integers(8))
-    flip = 1 if symmetry < 4 else -1
-    return {name: np.rot90(image[::flip], symmetry) for name, image in images.items()}
-
-
 LOSSES: dict[str, Component[Loss]] = {"cross-entropy": Component(cross_entropy, "cross-entropy")}
 OPTIMISERS = {"adam": Component(_adam, "Adam (betas {adam_beta1} and {adam_beta2})")}
 SCHEDULES: dict[str, Component[Callable[[Recipe, int], float]]] = {
@@ -118,7 +112,10 @@ SCHEDULES: dict[str, Component[Callable[[Recipe, int], float]]] = {
 SAMPLINGS = {
     "foreground": Component(_mostly_foreground, "{foreground_share:.0%} of them holding foreground")
 }
-AUGMENTATIONS = {"flips-rotations": Component(_flip_and_rotate, "flipped and rotated patches")}
+AUGMENTATIONS: dict[str, Component[Callable[[Images, np.random.Generator], Images]]] = {
+    "flips-rotations": Component(lambda images, _: images, "flipped and rotated patches")
+}
+"""What follows the flips and rotations, which every sample gets together with its context."""
 COMPONENTS: dict[str, Mapping[str, Component[Any]]] = {
     "loss": LOSSES,
     "optimiser": OPTIMISERS,
