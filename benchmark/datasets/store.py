@@ -172,7 +172,8 @@ def fill_slide(jobs: Sequence[ExtractionJob]) -> None:
     The same pass tests the tiles of a slide whose index is a draft. If one is damaged, the draft
     is wrong, and nothing is stored.
     """
-    slide, files = jobs[0].slide, {}
+    slide = jobs[0].slide
+    files: dict[ArrayFile, tuple[View | None, NDArray[np.intp]]] = {}
     for job in jobs:
         patches = SlidePatches(job.slide, job.selection, job.reach)
         files |= {patches.rows(v): (v, patches.indices) for v in patches.missing(job.views)}
