@@ -59,7 +59,7 @@ def prepare(
     cards = find_cards(data)
     draft = needed_by(draft_cohorts(cards, splits, workspace, options.folds))
     draft.fit_on_disk(quietly=True)
-    draft.store_patches()
+    draft.run(devices)
     cohorts = load_valid_cohorts(cards, splits, workspace, folds=options.folds)
     preparation = needed_by(cohorts)
     preparation.fit_on_disk()

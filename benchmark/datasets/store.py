@@ -1,6 +1,7 @@
 """A slide's patches: stored once by view and shared by all runs, or read from the slide."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -167,19 +168,28 @@ class ExtractionJob(NamedTuple):
 
 
 def fill_slide(jobs: Sequence[ExtractionJob]) -> None:
-    """Do one slide's jobs in one pass over it, which decodes each tile once for all views.
+    with suppress(DamagedTileError):
+        deque(one_pass(jobs[0].slide, jobs), 0)
+
+
+def one_pass(
+    slide: IndexedSlide, jobs: Sequence[ExtractionJob], streamed: View | None = None
+) -> Iterator[NDArray[Any]]:
+    """Do a slide's jobs, and yield each tissue patch in the view `streamed`, in one pass that
+    decodes each tile once.
 
     The same pass tests the tiles of a slide whose index is a draft. If one is damaged, the draft
-    is wrong, and nothing is stored.
+    is wrong: nothing is stored, and it ends with `DamagedTileError`.
     """
-    slide = jobs[0].slide
     files: dict[ArrayFile, tuple[View | None, NDArray[np.intp]]] = {}
     for job in jobs:
         patches = SlidePatches(job.slide, job.selection, job.reach)
         files |= {patches.rows(v): (v, patches.indices) for v in patches.missing(job.views)}
-    with suppress(DamagedTileError), ExitStack() as stack:
+    with ExitStack() as stack:
         source = stack.enter_context(closing(SlidePatches(slide, "tissue")))
-        steps = []
+        steps: list[tuple[int, View | None, Callable[[NDArray[Any]], None] | None]] = [
+            (patch, streamed, None) for patch in range(len(source)) if streamed
+        ]
         # All processes take the locks in one order, so that no two wait for each other.
         for file in sorted(files, key=lambda file: file.path):
             if append := stack.enter_context(file.writing()):
@@ -188,7 +198,10 @@ def fill_slide(jobs: Sequence[ExtractionJob]) -> None:
         for patch, view, _ in steps:
             source.expect(patch, view)
         for patch, view, append in sorted(steps, key=lambda step: step[0]):
-            append(source.extract(patch, view))
+            if append:
+                append(source.extract(patch, view))
+            else:
+                yield source.extract(patch, view)
         if slide.draft_for:
             if source.has_damage():
                 raise DamagedTileError

@@ -27,7 +27,7 @@ from benchmark.datasets.store import (
     imported_features,
 )
 from benchmark.errors import UserError
-from benchmark.parallel import for_each
+from benchmark.parallel import cores, for_each
 from benchmark.scoring.results import HeldOut
 from benchmark.workspace import Workspace
 
@@ -167,12 +167,10 @@ class Preparation:
             self.optional = []
 
     def run(self, devices: Sequence[Device]) -> None:
+        unstored = self._jobs_by_slide()
         if self.features:
-            self._encode(devices)
-        self.store_patches()
-
-    def store_patches(self) -> None:
-        for_each("Storing patches", fill_slide, list(self._jobs_by_slide().values()))
+            self._encode(devices, unstored)
+        for_each("Storing patches", fill_slide, list(unstored.values()))
 
     def _jobs_by_slide(self) -> dict[str, list[ExtractionJob]]:
         jobs = defaultdict(list)
@@ -180,19 +178,33 @@ class Preparation:
             jobs[job.slide.index.key].append(job)
         return jobs
 
-    def _encode(self, devices: Sequence[Device]) -> None:
+    def _encode(self, devices: Sequence[Device], unstored: dict[str, list[ExtractionJob]]) -> None:
+        """Slides whose patches it stores on the way are taken out of `unstored`."""
         from benchmark.training.features import encode_slides
         from benchmark.training.jobs import Job, run_jobs
+        from benchmark.training.single_pass import store_and_encode
 
-        jobs = []
+        jobs, readers = [], sum(max(device.loaders, 1) for device in devices)
         for source, slides in self.features:
             if source.encoder is None:
-                for_each("Importing features", partial(_import, source), slides)
+                checked = [each for each in slides if not each.draft_for]
+                for_each("Importing features", partial(_import, source), checked)
                 continue
-            shards = min(len(devices), len(slides))
-            for shard in range(shards):
+            # A single pass has one reader for a slide. It must not leave most cores idle.
+            joined = unstored.keys() & {each.index.key for each in slides}
+            if 2 * min(readers, len(joined)) < cores():
+                joined = set()
+            passes = [unstored.pop(name) for name in sorted(joined)]
+            # A draft is encoded only in the pass that tests its tiles.
+            others = [s for s in slides if s.index.key not in joined and not s.draft_for]
+            for shard in range(count := len(devices)):
                 label = f"{source.name} on {slides[0].card.name}, part {shard + 1}"
-                jobs.append(Job(label, partial(encode_slides, slides[shard::shards], source)))
+                if mine := passes[shard::count]:
+                    jobs.append(
+                        Job(f"{label}, with patches", partial(store_and_encode, mine, source))
+                    )
+                if rest := others[shard::count]:
+                    jobs.append(Job(label, partial(encode_slides, rest, source)))
         for index, failure in run_jobs("Encoding patches", jobs, devices):
             if failure:
                 raise UserError(f"Encoding failed ({jobs[index].label}): {failure.message}")

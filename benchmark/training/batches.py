@@ -147,14 +147,16 @@ class ScoringBatches(Dataset[dict[str, Tensor]]):
 
 
 def load(
-    batches: Dataset[dict[str, Tensor]], numbers: range, device: Device
+    batches: Dataset[dict[str, Tensor]], numbers: range | None, device: Device
 ) -> Iterator[dict[str, Tensor]]:
+    """The batches of these numbers, in order; or those of an iterable dataset, as they come."""
     # Tensors leave a loader through /dev/shm, of which Docker gives 64 MB. Arrays take a pipe.
     piped = bool(device.loaders) and shutil.disk_usage("/dev/shm").free < SHARED_MEMORY_BYTES
     for batch in DataLoader(
         batches,
         batch_size=None,
         sampler=numbers,
+        in_order=numbers is not None,
         num_workers=device.loaders,
         collate_fn=_as_arrays if piped else None,
         # Workers inherit the patch set and never touch the GPU, so forking is safe and quick.

@@ -78,29 +78,35 @@ class SlideEncoder:
         with self._device.autocast():
             return self._network(images)[:count].float()
 
-    def encode(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> None:
-        def rows(slide: IndexedSlide) -> ArrayFile:
-            return feature_file(slide, self._source.key, self._source.width)
+    def block(self, slide: IndexedSlide, images: Tensor) -> Block:
+        if not np.isfinite(block := self.features(images).cpu().numpy()).all():
+            raise UserError(f"The encoder's features for {slide.entry.id} are not finite.")
+        return block
 
-        slides = [slide for slide in slides if not rows(slide).is_complete()]
+    def save(self, slide: IndexedSlide, blocks: Iterator[Block]) -> None:
+        """`blocks` are left unread if another command has stored them meanwhile."""
+        with (rows := self._rows(slide)).writing() as append:
+            if append:
+                atomic_write_text(_precision_file(rows), self._device.precision)
+                for block in blocks:
+                    append(block)
+
+    def encode(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> None:
+        slides = [slide for slide in slides if not self._rows(slide).is_complete()]
         with closing(_Images(slides, View(self._source.size))) as images:
             stream = self._blocks(images, slides, progress)
             for slide in slides:
-                blocks = islice(stream, -(-slide.index.patches // BATCH))
-                rows(slide).write(self._noting_precision(rows(slide), blocks))
-                deque(blocks, 0)  # They are left unread if another command stored them meanwhile.
+                self.save(slide, blocks := islice(stream, -(-slide.index.patches // BATCH)))
+                deque(blocks, 0)
 
-    def _noting_precision(self, rows: ArrayFile, blocks: Iterator[Block]) -> Iterator[Block]:
-        atomic_write_text(_precision_file(rows), self._device.precision)
-        yield from blocks
+    def _rows(self, slide: IndexedSlide) -> ArrayFile:
+        return feature_file(slide, self._source.key, self._source.width)
 
     def _blocks(
         self, images: _Images, slides: Sequence[IndexedSlide], progress: ProgressCallback
     ) -> Iterator[Block]:
         for number, batch in enumerate(load(images, range(len(images.starts)), self._device)):
-            if not np.isfinite(block := self.features(batch["image"]).cpu().numpy()).all():
-                slide = slides[images.starts[number][0]].entry.id
-                raise UserError(f"The encoder's features for {slide} are not finite.")
+            block = self.block(slides[images.starts[number][0]], batch["image"])
             progress((number + 1) / len(images.starts))
             yield block
 

@@ -125,6 +125,38 @@ def test_prepare_decodes_each_tile_once_for_the_check_and_all_views(
     assert set((+decoded).values()) == {1} and len(+decoded) >= 3 * 8
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(("loaders", "damaged"), [(0, False), (2, True)])
+def test_the_encoder_shares_that_pass_and_gives_the_same_features(
+    scans, tmp_path, monkeypatch, loaders, damaged
+):
+    def in_this_process(_title, jobs, devices):
+        return [(0, job.work(devices[0], lambda *_: None)) for job in jobs]
+
+    def counting(pyramid, *tile, **jpeg):
+        decoded[pyramid.levels[0].width, *tile] += tile[0] == 0
+        return decode(pyramid, *tile, **jpeg)
+
+    def files(name, cores):
+        monkeypatch.setattr("benchmark.execution.prepare.cores", lambda: cores)
+        workspace = Workspace.at(tmp_path / name)
+        settings = {"encoder": "resnet18", "encoder_size": 32, "size": 64}
+        prepare(scans, workspace, models=["unet"], settings=settings)
+        return {file.name: sha256(file) for file in workspace.cache.glob("*/*.bin")}
+
+    if damaged:
+        corrupt_tile(scans / "slides/s1.tif", 7, midway=True)
+        monkeypatch.setattr("benchmark.datasets.validation.slides.MAX_DAMAGED_SHARE", 1.1)
+    decoded, decode = Counter(), TiffPyramid.decode
+    monkeypatch.setattr("benchmark.training.jobs.run_jobs", in_this_process)
+    apart = files("apart", cores=64)
+    monkeypatch.setattr(TiffPyramid, "decode", counting)
+    monkeypatch.setattr("benchmark.training.device.Device.loaders", loaders)
+    together = files("together", cores=1)
+    assert together == apart and len(list(tmp_path.glob("together/cache/features/*.bin"))) == 3
+    assert damaged or set((+decoded).values()) == {1}
+
+
 @pytest.mark.parametrize(
     ("tile", "level"), [(None, 0), (1, 0), (7, 0), (0, 1)], ids=["no", "read", "unread", "coarse"]
 )
