@@ -7,6 +7,7 @@ from functools import partial
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from baselines.losses import IGNORED
 from baselines.options import Options
@@ -15,6 +16,7 @@ from baselines.scale import Scale
 from baselines.segmenter import FEATURE_WIDTH, Segmenter
 from baselines.simulated_gpu import simulate
 from gncaf.encoders import ENCODERS, PatchEncoder
+from gncaf.encoders.encoder import FINE_CELLS
 from gncaf.graph import diamond
 
 CLASSES, BATCH, GPU_BATCH = 4, 2, 16
@@ -43,9 +45,9 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
         passed.append(name)
 
     build = partial(build_untrained, model, scale)
-    with torch.random.fork_rng(devices=[]), model.architecture.running():
+    with torch.random.fork_rng(devices=[]), model.running():
         torch.manual_seed(0)
-        batch = example_batch(scale.size, reach_of(model))
+        batch = batch_for(model, scale.size)
         with checking("building"):
             segmenter = build().to(memory_format=torch.channels_last)
         with checking("shapes"):
@@ -54,7 +56,7 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
             _check_gradients(segmenter, batch)
         with checking("saving and loading"):
             _check_round_trip(segmenter, build, batch)
-        for name in {"wide", "neighbours"}.intersection(segmenter.inputs):
+        for name in sorted({"wide", "window", "neighbours", "fine"}.intersection(segmenter.inputs)):
             with checking(f"using `{name}`"):
                 if torch.equal(
                     _logits(segmenter, batch),
@@ -71,8 +73,8 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
 
 def check_for_gpu(model: ModelSpec, scale: Scale) -> list[str]:
     """List what would slow the model on a GPU. Raises `ContractError` if it would fail there."""
-    with torch.random.fork_rng(devices=[]), model.architecture.running():
-        batch = example_batch(scale.size, reach_of(model), GPU_BATCH)
+    with torch.random.fork_rng(devices=[]), model.running():
+        batch = batch_for(model, scale.size, GPU_BATCH)
         found = simulate(build_untrained(model, scale), batch, model.architecture.deterministic)
     if found.errors:
         raise ContractError(
@@ -87,14 +89,27 @@ def build_untrained(
     context: Options | None = None,
     encoder: PatchEncoder | None = None,
 ) -> Segmenter:
-    """Build a model with random weights for `example_batch`. The default encoder is ResNet-18."""
+    """Build a model with random weights for `batch_for`. The default encoder is ResNet-18."""
     if model.architecture.accepts("encoder"):
         encoder = encoder or ENCODERS["resnet18"].build(max(scale.size, 128))
-    return Segmenter(model, CLASSES, scale, context, encoder=encoder)
+    return Segmenter(model, CLASSES, scale, context, encoder=encoder, fine_width=FEATURE_WIDTH)
 
 
-def reach_of(model: ModelSpec, context: Options | None = None) -> int:
-    return model.context.reach(context or model.context.options()) if model.context else 0
+def batch_for(
+    model: ModelSpec, size: int, count: int = BATCH, context: Options | None = None
+) -> dict[str, Tensor]:
+    """`example_batch`, with the views and the neighbourhood that a model takes."""
+    batch = example_batch(size, 0, count)
+    for name, (pixels, _) in model.views().items():
+        margins = (0, 0, *[size * (pixels - 1) // 2] * 4)
+        batch[name] = functional.pad(batch.get(name, batch["image"]), margins, value=240)
+    if neighbourhood := model.neighbourhood(context):
+        places, cells = len(neighbourhood.offsets), (neighbourhood.fine_places, *[FINE_CELLS] * 2)
+        batch["present"] = torch.arange(places).expand(count, -1) % 5 != 4
+        batch["neighbours"] = torch.randn(count, places, FEATURE_WIDTH)
+        batch["offsets"] = torch.tensor(neighbourhood.offsets).float().repeat(count, 1, 1)
+        batch["fine"] = torch.randn(count, *cells, FEATURE_WIDTH)
+    return batch
 
 
 def example_batch(size: int, reach: int = 3, count: int = BATCH) -> dict[str, Tensor]:

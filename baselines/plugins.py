@@ -34,7 +34,8 @@ def load_plugins(files: Iterable[Path] = ()) -> None:
 
 
 def load(plugin: Plugin) -> Plugin:
-    """Import a plugin, which registers its models."""
+    """Import a plugin, which registers its models, in place of any earlier copy's."""
+    unregister(plugin)
     place = str(plugin.file or f"The plugin {plugin.module}")
     try:
         with plugin.running():

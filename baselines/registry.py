@@ -3,30 +3,34 @@
 import importlib.util
 import inspect
 import pickle
-import re
-import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
 from torch import Tensor, nn
 
-from baselines.context.method import ContextMethod
+from baselines.context.method import ContextMethod, Neighbourhood, NeighbourSource
+from baselines.extensions import (
+    Extension,
+    check_name,
+    choices,
+    extend,
+    extensions,
+    plugin_of,
+    remove_extensions,
+)
+from baselines.extensions import RegistryError as RegistryError
+from baselines.options import Options
 from baselines.scale import Scale
-from baselines.user_code import Plugin, running_plugin
+from baselines.user_code import Plugin
 from gncaf import Bottleneck
 from gncaf.encoders import PatchEncoder
 from gncaf.pixels import UNIT, Normalisation
 from gncaf.weights import HubWeights, State
 
 Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
-
-
-class RegistryError(Exception):
-    """A model's name is unknown, malformed or taken."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ class ModelSpec:
 
     architecture: Architecture
     context: ContextMethod[Any] | None = None
+    extensions: tuple[Extension, ...] = ()
+    """What it takes from plugins, besides its architecture."""
 
     @property
     def name(self) -> str:
@@ -100,15 +106,68 @@ class ModelSpec:
         return bool(self.context and self.context.control_for)
 
     @property
-    def uses_encoder(self) -> bool:
-        return bool(self.context) or self.architecture.accepts("encoder")
+    def reads_features(self) -> bool:
+        return bool(self.context and self.context.neighbourhood)
 
-    def with_plugin(self, plugin: Plugin) -> "ModelSpec":
-        return replace(self, architecture=replace(self.architecture, plugin=plugin))
+    @property
+    def uses_encoder(self) -> bool:
+        return self.reads_features or self.architecture.accepts("encoder")
+
+    @property
+    def widening(self) -> int:
+        """How many patches wide the backbone's own input is."""
+        return self.context.window if self.context and not self.context.join else 1
+
+    def views(self) -> dict[str, tuple[int, int]]:
+        """Each image that it takes: its pixels and its field of view, as multiples of a patch's."""
+        views = {"image": (1, 1)}
+        if zoom := self.architecture.wide_view:
+            views["wide"] = self.widening, self.widening * zoom
+        if self.context and (window := self.context.window) > 1:
+            views["window"] = window, window
+        return views
+
+    def neighbourhood(self, options: Options | None = None) -> Neighbourhood | None:
+        if not (self.context and self.context.neighbourhood):
+            return None
+        return self.context.neighbourhood(options or self.context.options())
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        """The plugins that it uses, each once, starting with the backbone's."""
+        found = self.architecture.plugin, *(each.plugin for each in self.extensions)
+        return list(dict.fromkeys(filter(None, found)))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """A context manager within which its plugins' own modules can be imported."""
+        with ExitStack() as stack:
+            for plugin in reversed(self.plugins):
+                stack.enter_context(plugin.running())
+            yield
+
+    def using(self, settings: Mapping[str, Any]) -> "ModelSpec":
+        """The model, with the plugins of its context method and of the values of `settings`."""
+        named = {**settings, "context": self.context and self.context.name}
+        return replace(self, extensions=extensions(named))
+
+    def with_plugins(self, plugins: Sequence[Plugin]) -> "ModelSpec":
+        """The model, with these in place of its `plugins`."""
+        new: dict[Any, Plugin] = dict(zip(self.plugins, plugins, strict=True))
+        return ModelSpec(
+            replace(self.architecture, plugin=new.get(self.architecture.plugin)),
+            self.context,
+            tuple(replace(each, plugin=new[each.plugin]) for each in self.extensions),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickling its extensions registers them, so its method can then be found by name."""
+        return _from_parts, (self.architecture, self.context and self.context.name, self.extensions)
 
 
 _ARCHITECTURES: dict[str, Architecture] = {}
-_CONTEXTS: dict[str, ContextMethod[Any]] = {}
+_CONTEXTS: dict[str, ContextMethod[Any]] = choices("context")
+_CONTROLS: dict[str, NeighbourSource] = {"self": "none", "shuffled": "elsewhere"}
 
 
 def register(
@@ -136,12 +195,8 @@ def register(
     """
 
     def add(factory: Factory) -> Factory:
-        if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
-            raise RegistryError(
-                f"{name!r} cannot name a model: use lower-case letters, digits, '.', '_' and '-'. "
-                "Any text can be its title=."
-            )
-        plugin = running_plugin.get() or _calling_script(factory)
+        check_name(name, "model")
+        plugin = plugin_of(factory)
         earlier = _ARCHITECTURES[name].plugin if name in _ARCHITECTURES else None
         if earlier and plugin and not (earlier.module or plugin.module):  # A cell, run again.
             unregister(earlier)
@@ -168,24 +223,39 @@ def register(
     return add
 
 
-def add_context(method: ContextMethod[Any]) -> None:
-    if _CONTEXTS.setdefault(method.name, method) is not method:
-        raise RegistryError(f"The name {method.name!r} is taken by another context method.")
+def add_context(method: ContextMethod[Any], source: Callable[..., object]) -> None:
+    """Register a method and, if it reads features, two controls with its very parameters."""
+    extend("context", method.name, method, source)
+    for suffix, neighbours in _CONTROLS.items() if method.neighbourhood else ():
+        names: dict[str, Any] = {n: f"{getattr(method, n)}-{suffix}" for n in ("name", "title")}
+        control = replace(method, **names, neighbours=neighbours, control_for=method.name)
+        extend("context", control.name, control, source)
 
 
 def unregister(plugin: Plugin) -> None:
-    for name in [name for name, each in _ARCHITECTURES.items() if each.plugin is plugin]:
-        del _ARCHITECTURES[name]
+    remove_extensions(plugin)
+    for name, each in list(_ARCHITECTURES.items()):
+        if each.plugin and each.plugin.is_copy_of(plugin):
+            del _ARCHITECTURES[name]
 
 
 def context_methods() -> list[ContextMethod[Any]]:
-    return list(_CONTEXTS.values())
+    return sorted(_CONTEXTS.values(), key=lambda method: not method.is_default)
 
 
 def forms_of(architecture: Architecture) -> list[ModelSpec]:
-    """The architecture alone, and with each context method if it names a bottleneck."""
-    methods = context_methods() if architecture.bottleneck else []
-    return [ModelSpec(architecture, method) for method in (None, *methods)]
+    """The architecture alone, and with each context method that can join it."""
+    methods = [each for each in context_methods() if architecture.bottleneck or not each.join]
+    return [ModelSpec(architecture, method).using({}) for method in (None, *methods)]
+
+
+def usual_forms(architecture: Architecture) -> list[ModelSpec]:
+    """The architecture alone, with the default method and with those of plugins."""
+    return [
+        each
+        for each in forms_of(architecture)
+        if not each.is_control and (not each.context or each.context.is_default or each.extensions)
+    ]
 
 
 def models() -> list[ModelSpec]:
@@ -197,32 +267,27 @@ def find_model(name: str) -> ModelSpec:
     backbone, plus, method = (name := name.strip().lower()).partition("+")
     architecture = _ARCHITECTURES.get(backbone)
     if not architecture or (plus and method not in _CONTEXTS):
-        methods = ", ".join(f"+{each}" for each in _CONTEXTS)
+        methods = ", ".join(f"+{each}" for each in sorted(_CONTEXTS))
         raise RegistryError(
             f"No model is called {name!r}. Choose from: {_choices()}; "
             f"with a bottleneck, also {methods}."
         )
-    if method and not architecture.bottleneck:
+    if method and _CONTEXTS[method].join and not architecture.bottleneck:
         raise RegistryError(f"{backbone} names no bottleneck, so there is no {name}.")
     if not architecture.is_installed:
         extra = ": pip install '.[mmseg]'" if architecture.requires == "mmseg" else ""
         raise RegistryError(f"{name} needs {architecture.requires}. Install it{extra}.")
-    return ModelSpec(architecture, _CONTEXTS.get(method))
+    return ModelSpec(architecture, _CONTEXTS.get(method)).using({})
 
 
 def _choices() -> str:
     return ", ".join(_ARCHITECTURES)
 
 
-def _calling_script(factory: Callable[..., object]) -> Plugin | None:
-    """A plugin for code that calls `register` by itself. None while the built-in models load."""
-    if not hasattr(sys.modules["baselines"], "__all__"):
-        return None
-    script = getattr(sys.modules["__main__"], "__file__", "script")
-    plugin = Plugin("", Path(script).resolve().parent)
-    with suppress(OSError, TypeError):  # The probe batch tells apart what has no source.
-        plugin.sources[Path("<factory>")] = inspect.getsource(factory).encode()
-    return plugin
+def _from_parts(
+    architecture: Architecture, context: str | None, used: tuple[Extension, ...]
+) -> ModelSpec:
+    return ModelSpec(architecture, _CONTEXTS[context] if context else None, used)
 
 
 def _from_script(fields: bytes, plugin: Plugin) -> Architecture:

@@ -71,10 +71,14 @@ class Plugin:
             "".join(sorted([*sources, *self.opened.values()])).encode()
         ).hexdigest()
 
+    def is_copy_of(self, other: "Plugin") -> bool:
+        """Whether both stand for one file or package, though perhaps as it was at other times."""
+        return self is other or (bool(self.module) and self.module == other.module)
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Put its modules in place of any other plugin's, and note what it imports and opens."""
-        if running_plugin.get() is self:
+        if (outer := running_plugin.get()) is self:
             yield
             return
         _listen_for_opened_files()
@@ -88,6 +92,8 @@ class Plugin:
             sys.meta_path.remove(self)
             added = [each for each in sys.path if each not in path]
             self._paths, self._added_paths = added + self._paths, added + self._added_paths
+            if outer:
+                outer._activate()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, _target: object = None

@@ -4,6 +4,7 @@ Each aggregator maps `neighbours` (batch, places, features) and `present` (batch
 out on a diamond of `reach` hops, to (batch, out_width).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -15,11 +16,13 @@ from gncaf.fusion import attention_layer
 from gncaf.graph import GridGraph, diamond
 
 Aggregation = Literal["softmax", "gcn", "add", "mean", "attention"]
+AggregatorFactory = Callable[[int, int, "GraphOptions"], nn.Module]
+"""Builds an aggregator from the widths of the features and of its output, and the options."""
 
 
 @dataclass(frozen=True)
 class GraphOptions:
-    aggregation: Aggregation = "softmax"
+    aggregation: Aggregation | AggregatorFactory = "softmax"
     hops: int = 3
     width: int = 128
     dropout: bool = True
@@ -33,6 +36,8 @@ class GraphOptions:
     def build(self, feature_width: int, out_width: int) -> nn.Module:
         if self.hops < 1:
             raise ValueError("GNCAF needs at least one hop. With none, it is the backbone alone.")
+        if callable(self.aggregation):
+            return self.aggregation(feature_width, out_width, self)
         kind = {"softmax": SoftmaxAggregator, "gcn": GCNAggregator}.get(
             self.aggregation, PoolingAggregator
         )

@@ -1,16 +1,21 @@
 """Letting a patch's own tokens (batch, tokens, width) read its context (batch, width)."""
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 Fusion = Literal["attention", "attention-without-residual", "concatenate", "multiply"]
+FusionFactory = Callable[[int, int], nn.Module]
+"""Builds a fusion from the number of tokens and their width."""
 HEADS = 8
 
 
-def build_fusion(kind: Fusion, tokens: int, width: int) -> nn.Module:
+def build_fusion(kind: Fusion | FusionFactory, tokens: int, width: int) -> nn.Module:
+    if callable(kind):
+        return kind(tokens, width)
     if kind == "concatenate":
         return ConcatenateFusion(width)
     if kind == "multiply":

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gncaf.aggregators import GraphOptions
-from gncaf.fusion import Fusion, append_context, build_fusion
+from gncaf.fusion import Fusion, FusionFactory, append_context, build_fusion
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,22 @@ class Bottleneck:
             features = features.movedim(1, -1)
         return features.flatten(1, -2)
 
+    def measure(self, backbone: nn.Module, example: tuple[Tensor, ...]) -> torch.Size:
+        """The shape of its tokens, from one pass over `example` that leaves no trace."""
+        outputs: list[Any] = []
+        host = backbone.get_submodule(self.path)
+        modes = {module: module.training for module in backbone.modules()}
+        with host.register_forward_hook(lambda _, __, out: outputs.append(out)), torch.no_grad():
+            backbone.eval()(*example)
+        for module, training in modes.items():
+            module.training = training
+        if len(outputs) != 1:
+            raise ValueError(
+                f"The bottleneck {self.path!r} ran {len(outputs)} times in one forward "
+                "pass. Name a submodule that runs exactly once."
+            )
+        return self.tokens(outputs[0]).shape
+
     def replace(self, output: Any, tokens: Tensor) -> Any:
         """The inverse of `tokens`: `output` in its own form, holding the given values."""
         features = output if self.index is None else output[self.index]
@@ -56,6 +72,7 @@ class GNCAF(nn.Module):
     """`backbone`, with a graph network's summary of the neighbourhood fused into its bottleneck.
 
     `example` holds one batch of the backbone's inputs; it is run once to measure the bottleneck.
+    `fusion` and `graph.aggregation` each take a name, or a module class of your own.
     """
 
     def __init__(
@@ -65,13 +82,13 @@ class GNCAF(nn.Module):
         example: tuple[Tensor, ...],
         feature_width: int,
         graph: GraphOptions | None = None,
-        fusion: Fusion = "attention",
+        fusion: Fusion | FusionFactory = "attention",
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.bottleneck = Bottleneck(bottleneck) if isinstance(bottleneck, str) else bottleneck
         host = backbone.get_submodule(self.bottleneck.path)
-        _, tokens, width = self._probe(host, example).shape
+        _, tokens, width = self.bottleneck.measure(backbone, example)
         self.graph = graph or GraphOptions()
         self.aggregator = self.graph.build(feature_width, width)
         self._context: Tensor | None = None
@@ -91,20 +108,6 @@ class GNCAF(nn.Module):
         output = self.backbone(*inputs)
         self._context = None
         return output
-
-    def _probe(self, host: nn.Module, example: tuple[Tensor, ...]) -> Tensor:
-        outputs: list[Any] = []
-        modes = {module: module.training for module in self.backbone.modules()}
-        with host.register_forward_hook(lambda _, __, out: outputs.append(out)), torch.no_grad():
-            self.backbone.eval()(*example)
-        for module, training in modes.items():
-            module.training = training
-        if len(outputs) != 1:
-            raise ValueError(
-                f"The bottleneck {self.bottleneck.path!r} ran {len(outputs)} times in one forward "
-                "pass. Name a submodule that runs exactly once."
-            )
-        return self.bottleneck.tokens(outputs[0])
 
     def _current_context(self) -> Tensor:
         if self._context is None:

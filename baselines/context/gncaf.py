@@ -1,42 +1,84 @@
-"""GNCAF, and two controls with its parameters: no neighbours, and another patch's."""
+"""GNCAF as a context method, with the aggregators and fusions that plugins add to it."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, get_args
 
-from pydantic import Field
-from torch import Tensor, nn
+from pydantic import Field, ValidationInfo, field_validator
+from torch import nn
 
-from baselines.context.method import ContextMethod
+from baselines.context.method import ContextMethod, Host, Neighbourhood
+from baselines.extensions import choices, extend, in_own_plugin
 from baselines.options import Options
-from baselines.registry import add_context
-from gncaf import GNCAF, Bottleneck, GraphOptions
+from baselines.registry import Factory, add_context
+from gncaf import GNCAF, GraphOptions
 from gncaf.aggregators import Aggregation
 from gncaf.fusion import Fusion
 
+choices("aggregation").update({name: name for name in get_args(Aggregation)})
+choices("fusion").update({name: name for name in get_args(Fusion)})
+
 
 class GNCAFOptions(Options):
-    aggregation: Aggregation = "softmax"
+    aggregation: str = "softmax"
     hops: int = Field(3, ge=1, le=15)
     graph_width: int = Field(128, ge=8, le=4096)
     graph_dropout: bool = True
-    fusion: Fusion = "attention"
+    fusion: str = "attention"
 
     demo: ClassVar[Mapping[str, Any]] = {"graph_width": 64, "graph_dropout": False}
 
+    @field_validator("aggregation", "fusion")
+    @classmethod
+    def _is_known(cls, name: str, field: ValidationInfo) -> str:
+        if name not in (known := choices(str(field.field_name))):
+            raise ValueError(f"choose from: {', '.join(known)}")
+        return name
+
     @property
     def graph(self) -> GraphOptions:
-        return GraphOptions(self.aggregation, self.hops, self.graph_width, self.graph_dropout)
+        aggregation = choices("aggregation")[self.aggregation]
+        return GraphOptions(aggregation, self.hops, self.graph_width, self.graph_dropout)
 
 
-def _join(
-    backbone: nn.Module,
-    bottleneck: Bottleneck,
-    example: tuple[Tensor, ...],
-    feature_width: int,
-    options: GNCAFOptions,
-) -> nn.Module:
-    return GNCAF(backbone, bottleneck, example, feature_width, options.graph, options.fusion)
+def register_aggregator(name: str) -> Callable[[Factory], Factory]:
+    """Register a module for GNCAF's `--set aggregation=name`, and a row of Table 2.
+
+    Example:
+        >>> @register_aggregator("max")
+        ... class Max(nn.Module):
+        ...     def __init__(self, feature_width: int, width: int, options: GraphOptions): ...
+        ...     def forward(self, neighbours, present): ...  # (batch, width)
+    """
+    return _registering("aggregation", name)
+
+
+def register_fusion(name: str) -> Callable[[Factory], Factory]:
+    """Register a module for GNCAF's `--set fusion=name`, and a row of Table 2.
+
+    Example:
+        >>> @register_fusion("add")
+        ... class Add(nn.Module):
+        ...     def __init__(self, tokens: int, width: int): ...
+        ...     def forward(self, tokens, context): ...  # (batch, tokens, width)
+    """
+    return _registering("fusion", name)
+
+
+def _registering(setting: str, name: str) -> Callable[[Factory], Factory]:
+    def add(factory: Factory) -> Factory:
+        extend(setting, name, in_own_plugin(factory), factory)
+        return factory
+
+    return add
+
+
+def _neighbourhood(options: GNCAFOptions) -> Neighbourhood:
+    return Neighbourhood(options.graph.reach, directed=False)
+
+
+def _join(host: Host, options: GNCAFOptions) -> nn.Module:
+    graph, fusion = options.graph, choices("fusion")[options.fusion]
+    return GNCAF(host.backbone, host.bottleneck, host.example, host.feature_width, graph, fusion)
 
 
 def _describe(options: GNCAFOptions, features: str) -> str:
@@ -47,10 +89,9 @@ def _describe(options: GNCAFOptions, features: str) -> str:
     )
 
 
-METHOD = ContextMethod("gncaf", "GNCAF", GNCAFOptions, lambda o: o.graph.reach, _join, _describe)
-_CONTROL = replace(METHOD, control_for=METHOD.name)
-add_context(METHOD)
-add_context(replace(_CONTROL, name="gncaf-self", title="GNCAF-self", neighbours="none"))
 add_context(
-    replace(_CONTROL, name="gncaf-shuffled", title="GNCAF-shuffled", neighbours="elsewhere")
+    ContextMethod(
+        "gncaf", "GNCAF", GNCAFOptions, _describe, _neighbourhood, _join, is_default=True
+    ),
+    GNCAF,
 )

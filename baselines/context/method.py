@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from baselines.options import Options
+from baselines.scale import Scale
 from gncaf import Bottleneck
 from gncaf.graph import diamond, square
 
 MethodOptions = TypeVar("MethodOptions", bound=Options)
 NeighbourSource = Literal["around", "none", "elsewhere"]
 """The patch's own neighbours; none; or those of a patch on another slide."""
-FINE_CELLS = 2
-"""Finer features divide each side of a patch into this many cells."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +51,38 @@ class Neighbourhood:
 
 
 @dataclass(frozen=True)
+class Host:
+    """The backbone that a method joins, and the sizes of what the method is given."""
+
+    backbone: nn.Module
+    bottleneck: Bottleneck
+    example: tuple[Tensor, ...]
+    """One batch of the backbone's inputs."""
+    num_classes: int
+    scale: Scale
+    feature_width: int
+    fine_width: int
+    """0 if there are no finer features."""
+
+
+@dataclass(frozen=True)
 class ContextMethod(Generic[MethodOptions]):
-    """Registering one gives every backbone with a bottleneck the model `backbone+name`."""
+    """Registering one gives backbones the model `backbone+name`."""
 
     name: str
     title: str
     options: type[MethodOptions]
-    reach: Callable[[MethodOptions], int]
-    """The steps on the patch grid within which it needs features."""
-    join: Callable[[nn.Module, Bottleneck, tuple[Tensor, ...], int, MethodOptions], nn.Module]
-    """Wraps a backbone, given its bottleneck, example inputs and the features' width. The
-    result takes the backbone's inputs, `neighbours` and `present`."""
     describe: Callable[[MethodOptions, str], str]
     """Writes its sentence of a methods paragraph, given a description of the features."""
+    neighbourhood: Callable[[MethodOptions], Neighbourhood] | None = None
+    """None if it reads no features."""
+    join: Callable[[Host, MethodOptions], nn.Module] | None = None
+    """Wraps a backbone that has a bottleneck; the result also takes the context, by keyword.
+    With None, the backbone runs on the window by itself, and is scored at the centre."""
+    window: int = 1
+    """It sees a square so many patches wide, at the patch's resolution."""
     neighbours: NeighbourSource = "around"
     control_for: str | None = None
     """The method whose network it shares, if it is a control."""
+    is_default: bool = False
+    """Whether a plugin's backbone is tested and tabled with it, unasked."""

@@ -10,7 +10,8 @@ from benchmark.cli import options as flags
 
 def test_model(
     name: Annotated[
-        str, Argument(help="A registered model. Its forms with context are tested too.")
+        str,
+        Argument(help="As unet+mine; or a backbone, which is tested with context too."),
     ],
     plugins: flags.Plugins = None,
     scale: Annotated[flags.ScaleChoice | None, Option(show_default="both")] = None,
@@ -19,7 +20,7 @@ def test_model(
     """Check that a model can be trained and scored here, and explain why if it cannot."""
     from baselines.contract import ContractError, check_contract, check_for_gpu
     from baselines.plugins import load_plugins
-    from baselines.registry import find_model, forms_of
+    from baselines.registry import find_model, usual_forms
     from baselines.scale import Scale
     from benchmark.console import say
     from benchmark.training.settings import NetworkOptions
@@ -29,7 +30,7 @@ def test_model(
         load_plugins(plugins or [])
         models = [find_model(name)]
         if not models[0].context:
-            models = [each for each in forms_of(models[0].architecture) if not each.is_control]
+            models = usual_forms(models[0].architecture)
         for model, label in product(models, ("demo", "paper")):
             if scale in (None, label):
                 settings = NetworkOptions.at(label)

@@ -86,5 +86,5 @@ def _try_model(
     scale: ScaleName, device: Device, spec: ModelSpec, _: ProgressCallback
 ) -> ModelReport:
     warnings.filterwarnings("ignore", ".*torch.jit.script")  # Meant for torch-geometric's authors.
-    with spec.architecture.running():
+    with spec.running():
         return Trials(spec, scale, device).report()

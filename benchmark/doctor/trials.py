@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor, nn
 
-from baselines.contract import build_untrained, example_batch, reach_of
+from baselines.contract import batch_for, build_untrained
 from baselines.registry import ModelSpec
 from baselines.scale import Scale
 from baselines.segmenter import Segmenter
@@ -140,8 +140,8 @@ class Trials:
 
     def _batch(self, number: int, model: Segmenter) -> dict[str, Tensor]:
         self._device.seed(number)
-        reach = reach_of(self._spec, self._settings.context)
-        whole = example_batch(self._settings.network.size, reach, self._recipe.batch_size)
+        size, context = self._settings.network.size, self._settings.context
+        whole = batch_for(self._spec, size, self._recipe.batch_size, context)
         # Each step has its own answer, so that one which reads a stale batch goes wrong.
         whole["mask"] = whole["mask"].rot90(number, (1, 2)).contiguous()
         batch = {name: whole[name].contiguous() for name in (*model.inputs, "mask")}

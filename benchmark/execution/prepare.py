@@ -102,7 +102,9 @@ class Preparation:
         views = {view for model in models for view in views_of(model.spec, model.network).values()}
         self.add_patches(cohort, subset, [None, *sorted(views)])
         frozen = [model.frozen_encoder for model in models if model.frozen_encoder]
-        for source in {(each.name, each.size, each.fast): each for each in frozen}.values():
+        for source in {
+            (each.name, each.size, each.fast, each.width): each for each in frozen
+        }.values():
             self.add_features(cohort, subset, source)
         for size, reach in {
             (m.encoder.size, m.reach) for m in models if m.encoder and m.fine_tunes

@@ -10,7 +10,7 @@ from benchmark.experiment.config import Run, RunConfig
 from benchmark.inference.model import ModelPredictor
 from benchmark.inference.run_folder import (
     keep_encoder,
-    keep_plugin,
+    keep_plugins,
     load_trained_weights,
     save_trained_weights,
 )
@@ -43,7 +43,7 @@ def execute(
 ) -> bool:
     """Do whatever is left. If another command is doing it, `wait` for that or return False."""
     try:
-        with lock(run.folder, wait), run.config.model.spec.architecture.running():
+        with lock(run.folder, wait), run.config.model.spec.running():
             if not run.is_finished(subset):
                 _finish(run, subset, device, progress)
     except Timeout:
@@ -90,7 +90,7 @@ def _check_code(config: ModelConfig, device: Device) -> None:
 
 def _train(run: Run, model: Segmenter, device: Device, progress: ProgressCallback) -> None:
     config, folder, inputs = run.config, run.folder, run.config.model.inputs()
-    plugin = keep_plugin(config.model, folder)
+    plugin = keep_plugins(config.model, folder)
     keep_encoder(config.model, folder, run.workspace)
     pool = PatchSet(config.cohort.subset("train"), "pool", inputs)
     validation = PatchSet(config.cohort.subset("validation"), "annotated", inputs)

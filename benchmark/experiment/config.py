@@ -57,7 +57,7 @@ class RunConfig:
         return key(
             *(VERSION, self.cohort.key, self.seed, self.scale, settings),
             *(model.spec.name, model.identity.revision, architecture.version),
-            architecture.plugin and architecture.plugin.digest,
+            model.plugins_digest,
             model.pretrained_weights and model.pretrained_weights.record.sha256,
             model.encoder and model.encoder.key,
         )

@@ -5,7 +5,7 @@ which changes with their outputs on a probe batch and not with the wording of th
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,7 +33,7 @@ class Probe(NamedTuple):
     """By default, for a model that cannot be probed, it changes with any edit of built-in code."""
     bytes: int = 0
     initial_weights: Outputs | None = None
-    plugin: Plugin | None = None
+    plugins: Sequence[Plugin] = ()
 
 
 class Revision(BaseModel):
@@ -66,22 +66,30 @@ class Prober:
         if not source.encoder:
             return source
         self._probe([source])
-        return replace(source, revision=self._probes[source.architecture_key].revision)
+        probe = self._probes[source.architecture_key]
+        if own := source.extension:
+            [plugin] = probe.plugins or [own.plugin]
+            own = replace(own, plugin=replace(plugin, is_sealed=True))
+        return replace(source, revision=probe.revision, extension=own)
 
     def _identified(self, model: ModelConfig) -> ModelConfig:
         probe, spec = self._probes[model.architecture_key], model.spec
-        if plugin := probe.plugin or spec.architecture.plugin:
-            spec = spec.with_plugin(replace(plugin, is_sealed=True))
         identity = Identity(probe.revision, LIBRARY_DIGEST, probe.initial_weights, probe.bytes)
         encoder = model.encoder and self.with_revision(model.encoder)
-        return replace(model, spec=spec, encoder=encoder, identity=identity)
+        plugins = [replace(each, is_sealed=True) for each in probe.plugins or spec.plugins]
+        if encoder and encoder.extension:  # A frozen encoder reads its files in its own probe.
+            own = encoder.extension.plugin
+            for each in filter(own.is_copy_of, plugins):
+                each.sources, each.opened = each.sources | own.sources, each.opened | own.opened
+        return replace(model, spec=spec.with_plugins(plugins), encoder=encoder, identity=identity)
 
     def _probe(self, subjects: Sequence[ModelConfig | FeatureSource]) -> None:
         jobs: dict[str, Job] = {}
         for each in subjects:
             if (name := each.architecture_key) in self._probes:
                 continue
-            if known := _seen(self.workspace.revisions(name), LIBRARY_DIGEST):
+            has_plugins = each.extension if isinstance(each, FeatureSource) else each.spec.plugins
+            if not has_plugins and (known := _seen(self.workspace.revisions(name), LIBRARY_DIGEST)):
                 self._probes[name] = Probe(known.name, known.bytes)
             elif isinstance(each, FeatureSource):
                 jobs[name] = Job(each.name, partial(_probe_encoder, each, self.workspace))
@@ -96,8 +104,8 @@ def _probe_model(
     config: ModelConfig, workspace: Workspace, device: Device, _progress: ProgressCallback
 ) -> Probe:
     torch.set_num_threads(device.threads)
-    probed, plugin = config.for_probing(), config.spec.architecture.plugin
-    probe, code = Probe(plugin=plugin), LIBRARY_DIGEST
+    probed, plugins = config.for_probing(), config.spec.plugins
+    probe, code = Probe(plugins=plugins), LIBRARY_DIGEST
 
     def build() -> Segmenter:
         device.seed(0)
@@ -105,18 +113,20 @@ def _probe_model(
 
     def file() -> Path:
         name = config.architecture_key
-        return workspace.revisions(key(name, plugin.digest) if plugin else name)
+        return workspace.revisions(key(name, config.plugins_digest) if plugins else name)
 
     with suppress(Exception):  # Its run will show the error.
         weights = initial_outputs(model := build())
         probe = probe._replace(bytes=sum(each.nbytes for each in model.state_dict().values()))
-        if plugin:
-            if known := _seen(file(), code := key(code, weights)):
+        if plugins:
+            known = _seen(file(), code := key(code, weights))
+            # A script's or notebook's source is known only in part, so its outputs always count.
+            if known and all(plugin.module for plugin in plugins):
                 return probe._replace(revision=known.name, initial_weights=weights)
             if not agree(weights, initial_outputs(model := build())):
                 return probe  # Its initial weights do not follow the seed.
             probe = probe._replace(initial_weights=weights)
-        with probed.spec.architecture.running():
+        with probed.spec.running():
             outputs = weights | training_outputs(model, probed.example_batch(2))
         return probe._replace(revision=_revision(file(), code, outputs, probe.bytes))
     return probe
@@ -136,8 +146,11 @@ def _probe_encoder(
         else:
             parameter.uniform_(0.5, 1)
     pixels = torch.randint(256, (1, source.size, source.size, 3), dtype=torch.uint8)
-    outputs = {"features": sampled(encoder(pixels))}
-    return Probe(_revision(workspace.revisions(source.architecture_key), LIBRARY_DIGEST, outputs))
+    plugins = [source.extension.plugin] if source.extension else []
+    with plugins[0].running() if plugins else nullcontext():
+        rows = encoder.with_finer_features(pixels) if source.fine_width else encoder(pixels)
+    file, outputs = workspace.revisions(source.architecture_key), {"features": sampled(rows)}
+    return Probe(_revision(file, LIBRARY_DIGEST, outputs), plugins=plugins)
 
 
 def _load(file: Path) -> Revisions:

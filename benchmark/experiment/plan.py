@@ -3,8 +3,9 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
+from baselines.extensions import extensions
 from baselines.plugins import load_plugins
-from baselines.registry import ModelSpec, find_model, models
+from baselines.registry import ModelSpec, find_model, models, usual_forms
 from benchmark.console import say
 from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort
@@ -62,7 +63,7 @@ class PlannedRow:
 
     def settings_for(self, card: Card | None) -> Settings:
         """A card's imported features serve a context method, unless an encoder was chosen."""
-        if card and card.features and self.spec.context and not self.chooses_encoder:
+        if card and card.features and self.spec.reads_features and not self.chooses_encoder:
             return self.settings.with_encoder(IMPORTED, None)
         return self.settings
 
@@ -143,7 +144,9 @@ class Plan:
                 settings = settings.with_encoder(encoding.encoder, source.size)
         network, _, encoding, context = settings
         classes, weights = len(cohort.card.classes), self._pretrained_weights(row)
-        return ModelConfig(row.spec, classes, network, encoding, context, source, weights)
+        spec = row.spec.using(settings.values())
+        config = ModelConfig(spec, classes, network, encoding, context, source, weights)
+        return config.with_finer_features()
 
     def _pretrained_weights(self, row: PlannedRow) -> WeightsFile | None:
         architecture = row.spec.architecture
@@ -158,10 +161,31 @@ class Plan:
             return list(map(self._named_row, dict.fromkeys(map(str.lower, self.options.rows))))
         asked = list(dict.fromkeys(find_model(name).name for name in self.options.models))
         rows = [row for row in self.suite.rows if not asked or find_model(row.model).name in asked]
-        if not asked and self.suite.takes_plugins:
-            asked = [m.name for m in models() if m.architecture.plugin and not m.is_control]
+        if not asked:
+            rows += self._plugins_ablations()
+            asked = self._plugins_models() if self.suite.takes_plugins else []
         listed = {find_model(row.model).name for row in rows}
         return rows + [Row(model=name) for name in asked if name not in listed]
+
+    def _plugins_models(self) -> list[str]:
+        """Plugins' backbones, and their methods on each backbone that has a row with context."""
+        listed = [find_model(row.model) for row in self.suite.rows]
+        paired = {spec.architecture.name for spec in listed if spec.context}
+        return [
+            form.name
+            for spec in models()
+            if not spec.context
+            for form in usual_forms(spec.architecture)
+            if spec.architecture.plugin or (form.extensions and spec.name in paired)
+        ]
+
+    def _plugins_ablations(self) -> list[Row]:
+        """The suite's last model, with each value that a plugin adds to one of its settings."""
+        return [
+            Row(model=self.suite.rows[-1].model, settings={each.setting: each.name})
+            for each in extensions()
+            if each.setting in self.suite.plugin_settings
+        ]
 
     def _named_row(self, name: str) -> Row:
         if not (named := [row for row in self.suite.rows if row.id == name]):

@@ -48,6 +48,8 @@ class Suite(Strict):
     """Suites to run in turn (built-in ones, or its study's), in place of rows of its own."""
     settings: dict[str, Any] = Field(default_factory=dict)
     takes_plugins: bool = False
+    plugin_settings: list[str] = Field(default_factory=list)
+    """Each value that a plugin adds to one of these gets a row, on the last row's model."""
     """Whether a user's own models get rows here without being named."""
     across: bool = False
     """Whether reports set its rows side by side."""

@@ -13,6 +13,7 @@ from safetensors import safe_open
 from baselines.plugins import load_plugins
 from baselines.registry import ModelSpec, RegistryError, context_methods, find_model
 from baselines.segmenter import Segmenter
+from baselines.user_code import Plugin
 from benchmark.errors import UserError
 from benchmark.scoring.results import RECORD_FILE, WEIGHTS_FILE, PluginRecord, RunRecord
 from benchmark.storage import atomic_write, lock, sha256
@@ -51,10 +52,16 @@ def keep_encoder(config: ModelConfig, folder: Path, workspace: Workspace) -> Non
         shutil.copyfile(shared, link)
 
 
-def keep_plugin(config: ModelConfig, folder: Path) -> PluginRecord | None:
+def keep_plugins(config: ModelConfig, folder: Path) -> PluginRecord | None:
+    kept = [
+        _keep_plugin(plugin, folder, f"{PLUGIN_FOLDER}-{number}" if number > 1 else PLUGIN_FOLDER)
+        for number, plugin in enumerate(config.spec.plugins, 1)
+    ]
+    return kept[0].model_copy(update={"others": kept[1:]}) if kept else None
+
+
+def _keep_plugin(plugin: Plugin, folder: Path, name: str) -> PluginRecord:
     """Copy the modules and configuration files near a plugin, but not its data."""
-    if not (plugin := config.spec.architecture.plugin):
-        return None
     if not plugin.file:
         return PluginRecord(digest=plugin.digest, file=None)
     configs = [f for f in plugin.opened if f.suffix in CONFIG_SUFFIXES and f.name[0] != "."]
@@ -63,11 +70,11 @@ def keep_plugin(config: ModelConfig, folder: Path) -> PluginRecord | None:
     files = sorted(file for file in contents if file.is_relative_to(plugin.root.parent))
     top = Path(os.path.commonpath([file.parent for file in files]))
     for file in files:
-        with atomic_write(folder / PLUGIN_FOLDER / file.relative_to(top)) as draft:
+        with atomic_write(folder / name / file.relative_to(top)) as draft:
             draft.write_bytes(contents[file])
     return PluginRecord(
         digest=_digest(contents[file] for file in files),
-        file=(PLUGIN_FOLDER / plugin.file.relative_to(top)).as_posix(),
+        file=(name / plugin.file.relative_to(top)).as_posix(),
     )
 
 
@@ -90,22 +97,36 @@ def load_trained_weights(folder: Path, model: Segmenter) -> None:
 def trained_spec(folder: Path, record: RunRecord, plugins: Sequence[Path]) -> ModelSpec:
     """The run's model, if `plugins` hold the code that it was trained with."""
     load_plugins(plugins)
-    if not ((kept := record.plugin) and kept.file):
-        return find_model(record.model)
-    with suppress(RegistryError, FileNotFoundError):
-        spec, copy = find_model(record.model), folder / kept.file
-        if (given := spec.architecture.plugin) and given.file:
-            files = [
-                given.file if each == copy else given.root / os.path.relpath(each, copy.parent)
-                for each in sorted((folder / PLUGIN_FOLDER).rglob("[!.]*"))
-                if each.is_file() and each.suffix != ".pyc" and each.parent.name[0] != "."
-            ]
-            if _digest(file.read_bytes() for file in files) == kept.digest:
-                return spec
+    records = [record.plugin, *record.plugin.others] if record.plugin else []
+    if not (copies := {each.file: each.digest for each in records if each.file}):
+        return find_model(record.model).using(record.settings)
+    with suppress(RegistryError):
+        spec = find_model(record.model).using(record.settings)
+        if all(
+            any(_digest_as_kept(given, folder, file) == digest for given in spec.plugins)
+            for file, digest in copies.items()
+        ):
+            return spec
+    flags = " ".join(f"--plugin {folder / file}" for file in copies)
     raise UserError(
         f"{folder} needs the plugin that it was trained with. If you trust its copy, "
-        f"pass --plugin {folder / kept.file} in place of any other (in Python, `plugins`)."
+        f"pass {flags} in place of any other (in Python, `plugins`)."
     )
+
+
+def _digest_as_kept(given: Plugin, folder: Path, kept: str) -> str | None:
+    """The digest of those files of `given` that the copy `kept` in a run's folder has."""
+    if not given.file:
+        return None
+    copy = folder / kept
+    files = [
+        given.file if each == copy else given.root / os.path.relpath(each, copy.parent)
+        for each in sorted((folder / Path(kept).parts[0]).rglob("[!.]*"))
+        if each.is_file() and each.suffix != ".pyc" and each.parent.name[0] != "."
+    ]
+    with suppress(FileNotFoundError):
+        return _digest(file.read_bytes() for file in files)
+    return None
 
 
 def check_outputs(folder: Path, model: Segmenter, config: ModelConfig) -> None:
@@ -113,7 +134,7 @@ def check_outputs(folder: Path, model: Segmenter, config: ModelConfig) -> None:
         stored = json.loads((file.metadata() or {}).get("about", "{}")).get("probe")
     if not stored:
         return
-    with config.spec.architecture.running():
+    with config.spec.running():
         outputs = trained_outputs(model, config.example_batch(1))
     if not agree(outputs, stored):
         raise UserError(

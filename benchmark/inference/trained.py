@@ -32,7 +32,8 @@ class TrainedRun(SlidePredictor):
         network, recipe, encoding, context = settings
         source = kept_encoder(folder, record, encoding, recipe) if encoding else None
         classes = len(record.cohort.classes)
-        self.config = ModelConfig(spec, classes, network, encoding, context, source)
+        config = ModelConfig(spec, classes, network, encoding, context, source)
+        self.config = config.with_finer_features()
         load_trained_weights(folder, model := self.config.build(pretrained=False))
         check_outputs(folder, model, self.config)
         frozen = self.config.frozen_encoder

@@ -234,6 +234,8 @@ class PluginRecord(BaseModel):
     digest: str
     file: str | None
     """Its copy in the run's folder; None for an installed package."""
+    others: list["PluginRecord"] = Field(default_factory=list, exclude_if=lambda each: not each)
+    """The run's further plugins."""
 
 
 class _HoldsCohorts(Stored):

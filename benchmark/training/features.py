@@ -67,7 +67,8 @@ class SlideEncoder:
         blank = torch.zeros(BATCH, source.size, source.size, 3, dtype=torch.uint8)
         with torch.no_grad(), device.autocast():
             self._network: Callable[[Tensor], Tensor] = self._device.compile(
-                network.forward, lambda run: run(blank.to(device.name))
+                network.with_finer_features if source.fine_width else network.forward,
+                lambda run: run(blank.to(device.name)),
             )
 
     @torch.no_grad()

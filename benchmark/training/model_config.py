@@ -20,7 +20,7 @@ from benchmark.training.neighbourhoods import Context, Features
 from benchmark.training.probe import Outputs
 from benchmark.training.settings import EncoderOptions, FeatureOptions, NetworkOptions
 from benchmark.training.sources import FeatureSource, WeightsFile
-from gncaf.graph import diamond
+from gncaf.encoders.encoder import FINE_CELLS
 
 MAX_PROBED_SIZE = 256
 
@@ -53,7 +53,13 @@ class ModelConfig:
         options = self.context and self.context.model_dump(exclude_defaults=True)
         encoder = self.encoder and (self.encoder.architecture_key, self.encoder.width)
         shape = self.network.size, self.network.thinning
-        return key(self.spec.name, self.classes, shape, options, encoder)
+        used = [(each.setting, each.name) for each in self.spec.extensions]
+        return key(self.spec.name, self.classes, shape, options, encoder, *used)
+
+    @property
+    def plugins_digest(self) -> str | None:
+        """A hash of the files of every plugin that it uses."""
+        return "+".join(plugin.digest for plugin in self.spec.plugins) or None
 
     @property
     def weights(self) -> list[WeightsFile]:
@@ -81,18 +87,31 @@ class ModelConfig:
     @property
     def frozen_encoder(self) -> FeatureSource | None:
         """The source of its neighbours' features, if those are stored."""
-        return self.encoder if self.spec.context and not self.fine_tunes else None
+        return self.encoder if self.spec.reads_features and not self.fine_tunes else None
+
+    @property
+    def neighbourhood(self) -> Neighbourhood | None:
+        return self.spec.neighbourhood(self.context)
 
     @property
     def reach(self) -> int:
-        return self.spec.context.reach(self.context) if self.spec.context else 0
+        return self.neighbourhood.reach if self.neighbourhood else 0
+
+    def with_finer_features(self) -> "ModelConfig":
+        """With a source of finer features, if its method reads them and its encoder has them."""
+        if self.frozen_encoder and self.neighbourhood and self.neighbourhood.fine_places:
+            return replace(self, encoder=self.frozen_encoder.with_finer_features())
+        return self
 
     def inputs(self) -> Inputs:
         views, source = views_of(self.spec, self.network), self.encoder
-        if not (self.spec.context and source):
+        if not (self.spec.context and source and (neighbourhood := self.neighbourhood)):
             return Inputs(views)
-        neighbourhood = Neighbourhood(self.reach, directed=False)
-        nodes = View(source.size) if self.fine_tunes else Features(source.key, source.width)
+        nodes = (
+            View(source.size)
+            if self.fine_tunes
+            else Features(source.key, source.width, source.fine_width)
+        )
         return Inputs(views, Context(self.spec.context.neighbours, neighbourhood, nodes))
 
     def build(self, pretrained: bool = True) -> Segmenter:
@@ -105,10 +124,11 @@ class ModelConfig:
                 self.classes,
                 Scale(self.network.size, self.network.thinning),
                 self.context,
-                source.width if source else 0,
+                source.patch_width if source else 0,
                 pretrained_weights=file,
                 encoder=source.build(pretrained) if source and runs_encoder else None,
                 fine_tune=self.fine_tunes,
+                fine_width=source.fine_width if source else 0,
             )
 
     def for_probing(self) -> "ModelConfig":
@@ -127,23 +147,29 @@ class ModelConfig:
         batch["image"][1::2, : self.network.size // 2] = 255
         batch["mask"] = (255 - batch["image"][..., 0]) % self.classes
         batch["mask"][:, -1] = IGNORED
-        if self.encoder and self.spec.context:
-            places = len(diamond(self.reach))
+        if (source := self.encoder) and (neighbourhood := self.neighbourhood):
+            places = len(neighbourhood.offsets)
             batch["present"] = torch.arange(places).repeat(size, 1) % 5 != 4
             batch["neighbours"] = (
-                images(self.encoder.size, places)
+                images(source.size, places)
                 if self.fine_tunes
-                else torch.rand(size, places, self.encoder.width, generator=generator)
+                else torch.rand(size, places, source.patch_width, generator=generator)
             )
+            if neighbourhood.directed:
+                batch["offsets"] = torch.tensor(neighbourhood.offsets).float().repeat(size, 1, 1)
+            if source.fine_width:
+                cells = neighbourhood.fine_places, FINE_CELLS, FINE_CELLS, source.fine_width
+                batch["fine"] = torch.rand(size, *cells, generator=generator)
         return batch
 
     def describe_context(self) -> str | None:
-        if not (self.spec.context and self.encoder):
-            return None
-        features = f"{'fine-tuned' if self.fine_tunes else 'frozen'} {self.encoder.label} features"
-        return self.spec.context.describe(self.context, features)
+        features = ""
+        if source := self.encoder:
+            features = f"{'fine-tuned' if self.fine_tunes else 'frozen'} {source.label} features"
+            if self.neighbourhood and self.neighbourhood.fine_places:
+                features += f" ({'with' if source.fine_width else 'without'} finer ones)"
+        return self.spec.context and self.spec.context.describe(self.context, features)
 
 
 def views_of(spec: ModelSpec, network: NetworkOptions) -> dict[str, View]:
-    zoom = spec.architecture.wide_view
-    return {"image": View(network.size)} | ({"wide": View(network.size, zoom)} if zoom else {})
+    return {name: View(network.size * side, zoom) for name, (side, zoom) in spec.views().items()}

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from baselines.context.method import FINE_CELLS, Neighbourhood, NeighbourSource
+from baselines.context.method import Neighbourhood, NeighbourSource
 from benchmark.datasets.store import Selection, SlidePatches, View, feature_file
+from gncaf.encoders.encoder import FINE_CELLS
 from gncaf.graph import EMPTY, GridGraph
 
 

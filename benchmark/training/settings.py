@@ -60,7 +60,7 @@ class Settings(NamedTuple):
         source: object = "--set",
     ) -> "Settings":
         check_settings(changes, source)
-        encoding = FeatureOptions if model.context else EncoderOptions
+        encoding = FeatureOptions if model.reads_features else EncoderOptions
         return cls(
             NetworkOptions.at(scale, changes),
             Recipe.at(scale, changes),
@@ -84,7 +84,11 @@ class Settings(NamedTuple):
 def check_settings(changes: Mapping[str, Any], source: object) -> None:
     """Refuse an unknown name or a bad value, whether or not any chosen model reads it."""
     groups: list[type[Options]] = [NetworkOptions, Recipe, FeatureOptions]
-    groups += [method.options for method in context_methods()]
+    general = {"context", *(name for group in groups for name in group.model_fields)}
+    for method in context_methods():
+        groups.append(method.options)
+        for name in general.intersection(method.options.model_fields):
+            raise UserError(f"+{method.name} has a setting {name!r}, which is taken. Rename it.")
     names = dict.fromkeys(name for group in groups for name in group.model_fields)
     for name in changes.keys() - names:
         close = ", ".join(difflib.get_close_matches(name, names) or names)

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from baselines.extensions import Extension, extensions
 from benchmark.errors import UserError
 from benchmark.scoring.results import WeightsRecord
 from benchmark.storage import key, sha256
 from benchmark.training.settings import EncoderOptions
 from gncaf.encoders import ENCODERS, Encoder, PatchEncoder, encoder_name, find_encoder
+from gncaf.encoders.encoder import FINE_CELLS
 from gncaf.weights import HubWeights, WeightsError, commit_of
 
 if TYPE_CHECKING:  # It brings in the slide libraries, which `doctor` does without.
@@ -89,6 +91,34 @@ class FeatureSource:
     fast: bool = True
     """Whether it may be run in bfloat16."""
     revision: str = ""
+    fine_width: int = 0
+    """Of each cell's finer feature, if those follow the patch's own within `width`."""
+    extension: Extension | None = field(default=None, compare=False)
+    """Set for a plugin's encoder."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A plugin's encoder travels as its extension, which knows how to load it."""
+        return vars(self) | ({"encoder": None} if self.extension else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.encoder = self.extension.value if self.extension else self.encoder
+
+    @property
+    def patch_width(self) -> int:
+        """Of the feature of a whole patch."""
+        return self.width - FINE_CELLS**2 * self.fine_width
+
+    def with_finer_features(self) -> "FeatureSource":
+        """The source of finer features too, if it has them."""
+        fine = self.encoder.fine_width if self.encoder else 0
+        return replace(self, width=self.patch_width + FINE_CELLS**2 * fine, fine_width=fine)
+
+    @property
+    def _extras(self) -> list[object]:
+        """For keys. Empty for a built-in encoder's plain features."""
+        extras = [self.fine_width, self.extension and self.extension.plugin.digest]
+        return [each for each in extras if each]
 
     @property
     def label(self) -> str:
@@ -98,14 +128,16 @@ class FeatureSource:
     def architecture_key(self) -> str:
         network = self.encoder and self.encoder.network
         options = [getattr(network, name, None) for name in ("args", "keywords")]
-        return key(self.name, self.size, options)
+        return key(self.name, self.size, options, *self._extras)
 
     @property
     def key(self) -> str:
         if not (self.encoder and self.weights):
             return key(self.name, self.origin)
         weights = self.weights.record.sha256
-        return key(self.size, self.encoder.normalisation, weights, self.fast, self.revision)
+        return key(
+            self.size, self.encoder.normalisation, weights, self.fast, self.revision, *self._extras
+        )
 
     @property
     def saw_tcga(self) -> bool | None:
@@ -145,7 +177,8 @@ class Sources:
         if wanted not in (size, None, options.demo["encoder_size"]):
             raise UserError(f"{name} cannot read {wanted} px. Use --set encoder_size={size}.")
         weights = self._file(name, encoder.weights, alternative)
-        return FeatureSource(name, encoder.width, size, encoder, weights, fast=fast)
+        own = next(iter(extensions({"encoder": name})), None)
+        return FeatureSource(name, encoder.width, size, encoder, weights, fast=fast, extension=own)
 
     def features(self, options: EncoderOptions, fast: bool, cohort: "Cohort") -> FeatureSource:
         if options.encoder != IMPORTED:

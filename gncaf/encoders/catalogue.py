@@ -87,15 +87,19 @@ ENCODERS = {
 def encoder_name(given: str) -> str:
     """The catalogue's name for an encoder, however it is spelled; otherwise `given`."""
     bare = given.removeprefix("timm:").removeprefix("hf-hub:").lower()
-    named = (n for n, each in ENCODERS.items() if bare in (n, each.weights.repository.lower()))
+    if bare in ENCODERS:
+        return bare
+    named = (n for n, each in ENCODERS.items() if bare == each.weights.repository.lower())
     return next(named, given)
 
 
-@cache
 def find_encoder(name: str) -> Encoder:
     """Find an encoder by its name here or in timm, its hub id, or a folder with a hub model."""
-    if known := ENCODERS.get(encoder_name(name)):
-        return known
+    return ENCODERS.get(encoder_name(name)) or _uncatalogued(name)
+
+
+@cache
+def _uncatalogued(name: str) -> Encoder:
     bare = name.removeprefix("timm:").removeprefix("hf-hub:")
     try:
         return _from_repository(bare) if "/" in bare else _from_timm(bare)

@@ -14,6 +14,8 @@ from gncaf.encoders.networks import Network
 from gncaf.pixels import IMAGENET, Normalisation, Normalise
 from gncaf.weights import HubWeights, load_weights
 
+FINE_CELLS = 2
+"""Finer features divide each side of a patch into this many cells."""
 CHUNK = 100
 """The most images whose activations a GPU holds. A batch of neighbourhoods has hundreds."""
 
@@ -50,6 +52,12 @@ class PatchEncoder(nn.Module):
     def _features(self, pixels: Tensor) -> Tensor:
         return self.network(self.normalise(pixels))
 
+    def with_finer_features(self, pixels: Tensor) -> Tensor:
+        """Each patch's feature, and then those of its cells, row by row, from an earlier map."""
+        features, earlier = self.network.with_earlier_map(self.normalise(pixels))
+        cells = nn.functional.adaptive_avg_pool2d(earlier, FINE_CELLS)
+        return torch.cat([features, cells.movedim(1, -1).flatten(1).to(features.dtype)], dim=1)
+
     def token_map(self, pixels: Tensor) -> Tensor:
         return self.network.token_map(self.normalise(pixels))
 
@@ -65,6 +73,8 @@ class Encoder:
     known_width: int | None = None
     stride: int | None = None
     """Where it is known: the network takes any size that is a multiple of this."""
+    has_finer_features: bool = True
+    has_fixed_size: bool = False
 
     @cached_property
     def width(self) -> int:
@@ -73,8 +83,20 @@ class Encoder:
         with torch.device("meta"):
             return self.build()(torch.zeros(1, self.size, self.size, 3)).shape[1]
 
+    @cached_property
+    def fine_width(self) -> int:
+        """The width of a cell's feature, or 0 if the network gives no earlier map."""
+        if self.has_finer_features:
+            # Not every network of timm's has `forward_intermediates`.
+            with torch.device("meta"), suppress(AttributeError):
+                row = self.build().with_finer_features(torch.zeros(1, self.size, self.size, 3))
+                return (row.shape[1] - self.width) // FINE_CELLS**2
+        return 0
+
     def fitting_size(self, wanted: int) -> int:
         """The smallest input size from `wanted` on that the network takes, or else its own."""
+        if self.has_fixed_size:
+            return self.size
         if self.stride or wanted == self.size:
             return wanted + -wanted % (self.stride or 1)
         with torch.device("meta"):

@@ -16,6 +16,10 @@ class Network(nn.Module):
         """The last layer's patch tokens, as (batch, channels, rows, columns)."""
         raise NotImplementedError
 
+    def with_earlier_map(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and from the same pass the map of the last stage or block but one."""
+        raise NotImplementedError
+
     def load_published(self, state: State) -> None:
         """Load the publisher's checkpoint strictly, apart from heads that features do not use."""
         raise NotImplementedError
@@ -36,6 +40,13 @@ class TimmNetwork(Network):
         return self.model.forward_intermediates(
             images, indices=1, norm=True, intermediates_only=True
         )[0]
+
+    def with_earlier_map(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        last, (earlier, _) = self.model.forward_intermediates(images, indices=2)
+        return self._pooled(last), earlier
+
+    def _pooled(self, last: Tensor) -> Tensor:
+        return self.model.forward_head(last)
 
     def load_published(self, state: State) -> None:
         heads = self.model.pretrained_cfg.get("classifier") or ()
@@ -77,7 +88,10 @@ class ConchNetwork(TimmNetwork):
         self.norm = nn.LayerNorm(512)
 
     def forward(self, images: Tensor) -> Tensor:
-        keys = self.pool["ln_k"](self.model.forward_features(images))
+        return self._pooled(self.model.forward_features(images))
+
+    def _pooled(self, last: Tensor) -> Tensor:
+        keys = self.pool["ln_k"](last)
         query = self.pool["ln_q"](self.pool.query).expand(len(keys), 1, -1)
         return self.norm(self.pool["attn"](query, keys, keys, need_weights=False)[0][:, 0])
 
@@ -108,15 +122,23 @@ class TransformersNetwork(Network):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        last = self.model(pixel_values=images).last_hidden_state
-        return last[:, 0] if last.ndim == 3 else last.mean((2, 3))
+        return self._pooled(self.model(pixel_values=images).last_hidden_state)
 
     def token_map(self, images: Tensor) -> Tensor:
-        last = self.model(pixel_values=images).last_hidden_state
-        if last.ndim == 4:
-            return last
-        side = math.isqrt(last.shape[1])
-        return last[:, -(side**2) :].mT.unflatten(2, (side, side))
+        return self._as_map(self.model(pixel_values=images).last_hidden_state)
+
+    def with_earlier_map(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.model(pixel_values=images, output_hidden_states=True)
+        return self._pooled(output.last_hidden_state), self._as_map(output.hidden_states[-2])
+
+    def _pooled(self, last: Tensor) -> Tensor:
+        return last[:, 0] if last.ndim == 3 else last.mean((2, 3))
+
+    def _as_map(self, states: Tensor) -> Tensor:
+        if states.ndim == 4:
+            return states
+        side = math.isqrt(states.shape[1])
+        return states[:, -(side**2) :].mT.unflatten(2, (side, side))
 
     def load_published(self, state: State) -> None:
         # The library renames the tensors of older checkpoints, and is lenient about the rest.

@@ -10,15 +10,9 @@ import torch
 from sklearn.metrics import f1_score
 from support.files import make_cohort, write
 
-from baselines import registry
-from baselines.context.method import ContextMethod
-from baselines.options import Options
 from benchmark.api.results import load_results
 from benchmark.api.running import RunsFailedError, run
 from benchmark.errors import UserError
-from benchmark.experiment.options import RunOptions
-from benchmark.experiment.plan import plans_for
-from benchmark.training.model_config import ModelConfig
 
 PLUGIN = """
 from torch import nn
@@ -136,27 +130,3 @@ def test_paper_scale_starts_on_a_cpu_only_if_asked(quick, workspace):
 def test_bad_arguments_are_named(quick, changes, message):
     with pytest.raises(UserError, match=message):
         quick(**changes)
-
-
-def test_another_context_method_brings_its_own_settings_and_reach(workspace, monkeypatch):
-    class Radius(Options):
-        radius: int = 1
-
-    class Joined(torch.nn.Module):
-        def __init__(self, backbone, *_):
-            super().__init__()
-            self.backbone = backbone
-
-        def forward(self, image, neighbours, present):
-            return self.backbone(image) * 0 + neighbours.shape[1]
-
-    method = ContextMethod("count", "Count", Radius, lambda o: o.radius, Joined, lambda *_: "")
-    monkeypatch.setitem(registry._CONTEXTS, "count", method)
-    options = RunOptions.of(models=["unet", "unet+count"], settings={"radius": 2, "hops": 9})
-    [plan] = plans_for("table1", options, workspace)
-    plain, row = plan.rows
-    assert (row.label, plan.backbone_of(row)) == ("UNet+Count", 0)
-    assert row.settings.changed("demo") == {"radius": 2} and not plain.settings.changed("demo")
-    network, _, encoding, context = row.settings
-    config = ModelConfig(row.spec, 2, network, encoding, context, plan.sources.encoder(encoding))
-    assert config.build(pretrained=False)(config.example_batch(2)).unique().tolist() == [13]

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from support.hub import fetched
+from support.models import USUAL
 from torch import nn
 from torch.nn import functional
 
@@ -8,7 +9,7 @@ from baselines import Scale
 from baselines.backbones import dtmformer, h2former, hooknet, selfreg_unet
 from baselines.contract import ContractError, check_contract, example_batch
 from baselines.losses import cross_entropy
-from baselines.registry import Architecture, ModelSpec, RegistryError, find_model, models, register
+from baselines.registry import Architecture, ModelSpec, RegistryError, find_model, register
 from baselines.segmenter import Segmenter, parameter_count
 from benchmark.training.settings import NetworkOptions
 from gncaf import Bottleneck
@@ -29,7 +30,7 @@ PARAMETERS = {
 
 
 @pytest.mark.parametrize("scale", [DEMO, Scale()], ids=["demo", "paper"])
-@pytest.mark.parametrize("name", [model.name for model in models() if not model.is_control])
+@pytest.mark.parametrize("name", [model.name for model in USUAL])
 def test_contract(name, scale):
     passed = check_contract(find_model(name), scale, overfit=scale == DEMO)
     assert ("using `neighbours`" in passed) == ("+" in name)

@@ -4,6 +4,7 @@ from types import ModuleType
 
 import pytest
 import torch
+from support.models import USUAL
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch.nn import functional
@@ -12,19 +13,20 @@ from baselines import Scale, upsampling
 from baselines.context.gncaf import GNCAFOptions
 from baselines.contract import (
     ContractError,
+    batch_for,
     build_untrained,
     check_for_gpu,
     example_batch,
-    reach_of,
 )
-from baselines.registry import Architecture, ModelSpec, find_model, models
+from baselines.registry import Architecture, ModelSpec, find_model
 from baselines.segmenter import Segmenter
 from baselines.simulated_gpu import MAX_SCATTERED, scattered_values, simulate
 from gncaf.encoders import ENCODERS
 
 # A backbone with context holds the backbone's network, and is the network of its controls.
 NETWORKS = [
-    m.name for m in models() if not m.is_control and (m.context or not m.architecture.bottleneck)
+    *(m.name for m in USUAL if m.context or not m.architecture.bottleneck),
+    *("unet+context-map", "unet+memory-attention-frozen", "hooknet+wide"),
 ]
 
 
@@ -60,7 +62,7 @@ class Swish(torch.autograd.Function):
 def test_nothing_in_a_model_would_fail_or_be_slow_on_a_gpu(name):
     model = find_model(name)
     with torch.device("meta"):  # Without values, paper scale costs no more than any other.
-        segmenter, batch = build_untrained(model, Scale()), example_batch(256, reach_of(model), 16)
+        segmenter, batch = build_untrained(model, Scale()), batch_for(model, 256, 16)
     found = simulate(segmenter, batch, model.architecture.deterministic)
     assert (found.errors, found.slowdowns) == ([], [])
 
@@ -189,5 +191,5 @@ def test_every_model_compiles_to_one_graph_with_few_scatters(name, monkeypatch):
     monkeypatch.setattr(upsampling, "functional", gpu_forms := ModuleType("gpu_forms"))
     gpu_forms.interpolate = interpolate
     model = find_model(name)
-    batch = example_batch(256, reach_of(model), 16)
+    batch = batch_for(model, 256, 16)
     assert scattered_when_compiled(build_untrained(model, Scale()), batch) < MAX_SCATTERED

@@ -188,3 +188,17 @@ def test_wrong_files_are_refused_and_no_code_in_them_runs(tmp_path):
     assert not (tmp_path / "ran").exists()
     with pytest.raises(WeightsError, match="Choose from uni"):
         find_encoder("unii")
+
+
+@pytest.mark.parametrize(("name", "width"), [("uni", 1024), ("conch", 768), ("phikon-v2", 1024)])
+def test_the_width_of_finer_features(name, width):
+    assert ENCODERS[name].fine_width == width
+
+
+def test_finer_features_are_the_quarters_of_the_stage_before_the_last():
+    encoder, image, maps = ENCODERS["resnet18"].build(64), pixels(64), []
+    encoder.network.model.layer3.register_forward_hook(lambda _, __, out: maps.append(out))
+    features, rows = encoder(image), encoder.with_finer_features(image)
+    assert torch.equal(rows[:, :512], features)
+    top_right = rows[:, 512:].unflatten(1, (2, 2, 256))[:, 0, 1]
+    torch.testing.assert_close(top_right, maps[0][..., :2, 2:].mean((2, 3)))

@@ -142,3 +142,18 @@ def test_layouts_are_declared_and_never_guessed():
 def test_the_library_example_learns_what_only_neighbours_show():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/own_loop.py"))
     assert example["accuracy"] > 0.9
+
+
+def test_it_takes_an_aggregator_and_a_fusion_of_ones_own():
+    class Last(nn.Identity):
+        def forward(self, neighbours, present):
+            return neighbours[:, -1]
+
+    class Sum(nn.Identity):
+        def forward(self, tokens, context):
+            return tokens + context[:, None]
+
+    image, neighbours = torch.randn(2, 3, 4, 4), torch.randn(2, 5, 3)
+    model = GNCAF(nn.Sequential(nn.Identity()), "0", (image,), 3, GraphOptions(Last, 1), Sum)
+    found = model(image, neighbours=neighbours, present=torch.ones(2, 5, dtype=torch.bool))
+    torch.testing.assert_close(found, image + neighbours[:, -1, :, None, None])
