@@ -11,7 +11,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -115,6 +115,12 @@ def _restore(setting: str, name: str, value: bytes | None, plugin: Plugin) -> Ex
         with plugin.running():
             choices(setting)[name] = restored = pickle.loads(value)
         _EXTENSIONS[setting, name] = Extension(setting, name, restored, plugin)
-    elif not ((known := _EXTENSIONS.get((setting, name))) and known.plugin is plugin):
+    elif not ((known := _EXTENSIONS.get((setting, name))) and _serves_as(known.plugin, plugin)):
         load(plugin)
-    return _EXTENSIONS[setting, name]
+    return replace(_EXTENSIONS[setting, name], plugin=plugin)
+
+
+def _serves_as(loaded: Plugin, wanted: Plugin) -> bool:
+    """A run's copy of a plugin holds all the files of its encoder's copy, and stays in force."""
+    is_part = wanted.is_sealed and wanted.sources.items() <= loaded.sources.items()
+    return loaded is wanted or (loaded.is_sealed and is_part)

@@ -30,6 +30,7 @@ from gncaf.encoders import PatchEncoder
 from gncaf.pixels import UNIT, Normalisation
 from gncaf.weights import HubWeights, State
 
+SHUFFLED = "shuffled"
 Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
 
 
@@ -167,7 +168,7 @@ class ModelSpec:
 
 _ARCHITECTURES: dict[str, Architecture] = {}
 _CONTEXTS: dict[str, ContextMethod[Any]] = choices("context")
-_CONTROLS: dict[str, NeighbourSource] = {"self": "none", "shuffled": "elsewhere"}
+_CONTROLS: dict[str, NeighbourSource] = {"self": "none", SHUFFLED: "elsewhere"}
 
 
 def register(

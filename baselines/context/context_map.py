@@ -79,8 +79,6 @@ class ContextMap(nn.Module):
         offsets: Tensor,
     ) -> None:
         super().__init__()
-        if hops < 1:
-            raise ValueError("The context map needs at least one hop.")
         if (side := math.isqrt(tokens)) ** 2 != tokens:
             raise ValueError(f"The context map needs a square bottleneck, not {tokens} tokens.")
         self.side = 2 * hops + 1

@@ -113,13 +113,13 @@ def register_context(
         ...     def __init__(self, feature_width: int, width: int): ...
         ...     def forward(self, tokens, neighbours, present, offsets): ...
     """
-    if not (0 <= hops <= MAX_HOPS and window >= 1 and (fine_hops or 0) >= 0):
+    if not (1 <= hops <= MAX_HOPS and window >= 1 and (fine_hops or 0) >= 0):
         raise RegistryError(
-            f"{name}: hops must be from 0 to {MAX_HOPS}, fine_hops from 0 and window from 1."
+            f"{name}: hops must be from 1 to {MAX_HOPS}, fine_hops from 0 and window from 1."
         )
     own = dict(settings or {})
     fields: dict[str, Any] = {each: (type(value), value) for each, value in own.items()}
-    fields["hops"] = int, Field(hops, ge=0, le=MAX_HOPS)
+    fields["hops"] = int, Field(hops, ge=1, le=MAX_HOPS)
     options = create_model("MethodOptions", __base__=_ModuleOptions, **fields)
     options._method = name
 

@@ -30,7 +30,7 @@ def list_registered(
     listers: dict[Kind, Callable[[], Listing]] = {
         Kind.models: lambda: _models(plugins or []),
         Kind.datasets: _datasets,
-        Kind.encoders: _encoders,
+        Kind.encoders: lambda: _encoders(plugins or []),
         Kind.suites: _suites,
         Kind.runs: lambda: _runs(workdir),
     }
@@ -85,9 +85,11 @@ def _datasets() -> Listing:
     ]
 
 
-def _encoders() -> Listing:
+def _encoders(plugins: list[Path]) -> Listing:
+    from baselines.plugins import load_plugins
     from gncaf.encoders import ENCODERS
 
+    load_plugins(plugins)
     return [
         {
             "name": name,

@@ -11,7 +11,7 @@ from pathlib import Path
 from safetensors import safe_open
 
 from baselines.plugins import load_plugins
-from baselines.registry import ModelSpec, RegistryError, context_methods, find_model
+from baselines.registry import SHUFFLED, ModelSpec, RegistryError, find_model
 from baselines.segmenter import Segmenter
 from baselines.user_code import Plugin
 from benchmark.errors import UserError
@@ -144,11 +144,12 @@ def check_outputs(folder: Path, model: Segmenter, config: ModelConfig) -> None:
 
 
 def check_can_predict(folder: Path, record: RunRecord) -> None:
-    for method in context_methods():
-        if record.model.endswith(f"+{method.name}") and method.neighbours == "elsewhere":
-            raise UserError(
-                f"{folder} is a control that needs other slides. Use a +{method.control_for} run."
-            )
+    """By the name alone, since the method may be a plugin's that is not loaded yet."""
+    if (method := record.model.partition("+")[2]).endswith(suffix := f"-{SHUFFLED}"):
+        raise UserError(
+            f"{folder} is a control that needs other slides. "
+            f"Use a +{method.removesuffix(suffix)} run."
+        )
 
 
 def kept_encoder(

@@ -168,7 +168,7 @@ class ModelConfig:
             features = f"{'fine-tuned' if self.fine_tunes else 'frozen'} {source.label} features"
             if self.neighbourhood and self.neighbourhood.fine_places:
                 features += f" ({'with' if source.fine_width else 'without'} finer ones)"
-        return self.spec.context and self.spec.context.describe(self.context, features)
+        return self.spec.context.describe(self.context, features) if self.spec.context else None
 
 
 def views_of(spec: ModelSpec, network: NetworkOptions) -> dict[str, View]:

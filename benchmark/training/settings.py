@@ -84,11 +84,13 @@ class Settings(NamedTuple):
 def check_settings(changes: Mapping[str, Any], source: object) -> None:
     """Refuse an unknown name or a bad value, whether or not any chosen model reads it."""
     groups: list[type[Options]] = [NetworkOptions, Recipe, FeatureOptions]
-    general = {"context", *(name for group in groups for name in group.model_fields)}
-    for method in context_methods():
+    taken = {"context", *(name for group in groups for name in group.model_fields)}
+    for method in (each for each in context_methods() if not each.control_for):
         groups.append(method.options)
-        for name in general.intersection(method.options.model_fields):
+        for name in taken.intersection(method.options.model_fields):
             raise UserError(f"+{method.name} has a setting {name!r}, which is taken. Rename it.")
+        if method.is_default:  # Its values are checked whichever models run.
+            taken |= method.options.model_fields.keys() - {"hops"}
     names = dict.fromkeys(name for group in groups for name in group.model_fields)
     for name in changes.keys() - names:
         close = ", ".join(difflib.get_close_matches(name, names) or names)

@@ -16,6 +16,9 @@ from baselines.plugins import load_plugins
 from baselines.registry import find_model
 from baselines.scale import Scale
 from baselines.segmenter import Segmenter
+from benchmark.training.model_config import ModelConfig
+from benchmark.training.settings import Settings
+from benchmark.training.sources import FeatureSource
 from gncaf.graph import square
 
 DEMO = Scale(32, 8)
@@ -116,11 +119,12 @@ def test_the_map_keeps_the_geometry():
     torch.testing.assert_close(method.logits(extras), over_patch(32)[:, :4], atol=1e-4, rtol=0)
 
 
-def test_the_map_works_without_finer_features():
-    spec = find_model("unet+context-map")
-    model = Segmenter(spec, 4, DEMO)
-    batch = {name: value for name, value in batch_for(spec, 32).items() if name != "fine"}
-    assert model.loss(batch).isfinite()
+def test_the_map_works_on_imported_features_which_have_no_finer_ones():
+    network, _, encoding, context = Settings.of(spec := find_model("unet+context-map"), "demo", {})
+    imported = FeatureSource("theirs (imported)", 8)
+    config = ModelConfig(spec, 4, network, encoding, context, imported).with_finer_features()
+    assert config.encoder == imported and "without finer ones" in config.describe_context()
+    assert config.build().loss(config.example_batch(2)).isfinite()
 
 
 @torch.no_grad()

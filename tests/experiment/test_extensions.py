@@ -7,9 +7,11 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import pytest
+import tifffile
 import torch
 from safetensors.torch import save_file
 from support.files import PINK, make_cohort, write
+from support.hub import fetched
 
 import benchmark
 from baselines import register_context
@@ -22,7 +24,9 @@ from benchmark.execution.launch import launch
 from benchmark.execution.local import Local
 from benchmark.experiment.options import RunOptions
 from benchmark.experiment.plan import make_plans, plans_for
+from benchmark.inference.run_folder import check_can_predict
 from benchmark.training.device import Device
+from gncaf.encoders import ENCODERS
 
 ROOT = Path(__file__).parents[2]
 CONTEXT, MODEL = ROOT / "examples/my_context.py", ROOT / "examples/my_model.py"
@@ -102,6 +106,9 @@ def test_three_plugins_make_one_run_which_predicts_from_its_copies(plan, parts, 
     assert plan(["my-net+mine"], *plugins, encoder="tiny", hops=1)[0].runs[0].folder != run.folder
     with pytest.raises(UserError, match="needs the plugin") as refusal:
         benchmark.load_model(run.folder, plugins=plugins)
+    with pytest.raises(UserError, match=r"needs other slides. Use a \+theirs run"):
+        shuffled = run.result.run.model_copy(update={"model": "unet+theirs-shuffled"})
+        check_can_predict(run.folder, shuffled)
     shutil.rmtree(parts.parent)
     copies = re.findall(r"--plugin (\S+)", str(refusal.value))
     assert [Path(each).name for each in copies] == [each.name for each in plugins]
@@ -122,6 +129,16 @@ def test_a_run_has_the_code_of_the_parts_that_it_uses_in_its_key(plan, parts):
     spec = find_model("unet+gncaf")
     assert spec.using({"fusion": "attention"}).plugins == []
     assert [each.file for each in spec.using({"fusion": "sum"}).plugins] == [parts]
+
+
+def test_the_map_predicts_with_the_finer_features_that_it_was_trained_on(plan, root):
+    fetched(ENCODERS["resnet18"].weights)
+    [run] = finish(plan(["unet+context-map"]))
+    assert "features (with finer ones)" in run.result.run.descriptions["context"]
+    [name] = run.result.counts
+    image = tifffile.imread(root / f"slides/{name}.tif")
+    predicted = benchmark.load_model(run.folder).predict(image, mpp=1).argmax(0)
+    assert predicted.sum() == np.sum(run.result.pooled("tissue"), axis=0)[1]
 
 
 def test_tables_take_what_plugins_add(parts, workspace):
@@ -167,7 +184,8 @@ def test_a_scripts_method_has_its_own_settings_and_travels_by_value(workspace):
     [
         ('"gncaf", hops=1', "'gncaf' is taken"),
         ('"a+b", hops=1', "cannot name"),
-        ('"mine", hops=-1', "hops must be"),
+        ('"mine", hops=1, settings={"fusion": "sum"}', "'fusion', which is taken"),
+        ('"mine", hops=0', "hops must be"),
         ('"mine", hops=1, description="{nothing}"', "braces"),
         ('"mine", hops=1, settings={"steps": 2}', "'steps', which is taken"),
     ],
