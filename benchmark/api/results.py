@@ -71,7 +71,10 @@ def _pooled(places: Iterable[tuple[Path, HeldOut]]) -> Iterator[tuple[list[Path]
 def _read(places: Iterable[tuple[Path, HeldOut]]) -> Iterator[tuple[Path, Result]]:
     for folder, subset in places:
         try:
-            yield folder, compact(read_result(folder, subset))
+            result = read_result(folder, subset)
+            # A fold is scored on its validation slides only as a candidate of a search.
+            if subset == "test" or not is_fold(result):
+                yield folder, compact(result)
         except FileNotFoundError:
             continue
         except DamagedError as error:

@@ -16,6 +16,7 @@ from benchmark.execution.slurm import Slurm
 from benchmark.experiment.options import RunOptions
 from benchmark.experiment.plan import make_plans
 from benchmark.experiment.suite import find_suite
+from benchmark.recipes import RecipeName
 from benchmark.reporting.experiments import check_name
 from benchmark.reporting.records import Record, failure_records, table_records
 from benchmark.reporting.report import write_report
@@ -75,7 +76,9 @@ def run(
     rows: str | Sequence[str] = (),
     seeds: int | Sequence[int] = (),
     scale: ScaleName | None = None,
+    recipe: RecipeName = "paper",
     settings: Mapping[str, Any] | None = None,
+    tune: Mapping[str, Sequence[Any]] | None = None,
     weights: Mapping[str, Location] | None = None,
     plugins: Location | Sequence[Location] = (),
     split: Location | Sequence[Location] = (),
@@ -99,7 +102,9 @@ def run(
         rows: Only these rows, by the first word of their label.
         seeds: By default, three at paper scale and one at demo scale.
         scale: By default, "paper" with `data` and "demo" without.
-        settings: Changes to the defaults, such as `{"steps": 200}`.
+        recipe: "paper" or "strong", for the rows that name none.
+        settings: Changes to the recipe and other defaults, such as `{"steps": 200}`.
+        tune: Values to choose from on validation slides, such as `{"learning_rate": [1e-4, 3e-4]}`.
         weights: Local files of pretrained weights, by encoder or model.
         plugins: Python files that register models.
         split: Split files or a card's named splits, as `--split` takes them.
@@ -128,7 +133,9 @@ def run(
         models=models,
         rows=rows,
         seeds=seeds,
+        recipe=recipe,
         settings=settings,
+        tune=tune,
         weights=weights,
         plugins=plugins,
         folds=folds,

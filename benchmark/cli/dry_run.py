@@ -8,7 +8,9 @@ from benchmark.cli.options import print_json
 from benchmark.execution.estimate import hours, runs_bytes
 from benchmark.execution.launch import unfinished
 from benchmark.execution.prepare import Preparation
+from benchmark.execution.tuning import untried
 from benchmark.experiment.plan import Plan
+from benchmark.experiment.search import candidates_of
 from benchmark.scoring.results import demo_notice
 from benchmark.training.device import Device
 
@@ -22,7 +24,9 @@ def show_plans(
     plans: Sequence[Plan], devices: Sequence[Device], timed: bool, as_json: bool
 ) -> None:
     options, files = plans[0].options, plans[0].sources.files.values()
-    runs, pending = {str(run): run for plan in plans for run in plan.runs}, unfinished(plans)
+    runs = {str(r): r for plan in plans for run in plan.runs for r in (*candidates_of(run), run)}
+    pending = unfinished(plans)
+    pending = untried(pending) + pending
     left = set(map(str, pending))
     preparation = Preparation.for_runs(pending, options.subset, plans[0].workspace)
     weights, checkpoints = runs_bytes(pending, len(devices))
@@ -51,7 +55,7 @@ def show_plans(
                 "seed": run.config.seed,
                 "fold": run.config.cohort.fold,
                 "finished": name not in left,
-                "settings": run.config.settings.values(),
+                "settings": run.config.settings.values() | run.config.changed,
             }
             for name, run in runs.items()
         ]

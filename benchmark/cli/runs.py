@@ -19,7 +19,14 @@ def run(
     seeds: Annotated[
         str | None, Option(metavar="0,1,2", show_default="three at paper scale, else one")
     ] = None,
+    recipe: Annotated[
+        str | None, Option(metavar="paper|strong", help="How to train.", show_default="paper")
+    ] = None,
     changes: flags.Changes = None,
+    tune: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=A,B", help="Choose a setting on validation slides. Repeatable."),
+    ] = None,
     encoder: flags.EncoderName = None,
     weights: flags.Weights = None,
     plugins: flags.Plugins = None,
@@ -57,6 +64,8 @@ def run(
 
     arguments = flags.model_options(scale, models, changes, encoder, weights, plugins)
     arguments |= {
+        "recipe": recipe,
+        "tune": {name: flags.names(text) for name, text in flags.pairs("--tune", tune).items()},
         "rows": flags.names(rows),
         "seeds": flags.seeds(seeds),
         "folds": folds,

@@ -15,6 +15,7 @@ from benchmark.datasets.store import SlidePatches, View
 from benchmark.errors import UserError
 from benchmark.execution.prepare import Preparation
 from benchmark.experiment.config import Run, RunConfig
+from benchmark.experiment.search import candidates_of
 from benchmark.inference.model import ModelPredictor
 from benchmark.parallel import cores
 from benchmark.scoring.results import HeldOut
@@ -60,7 +61,7 @@ def check_pretrained_weights(runs: Sequence[Run]) -> None:
 
 
 def runs_bytes(runs: Sequence[Run], at_a_time: int) -> RunsBytes:
-    new = sorted(run.config.model.identity.bytes for run in runs if not run.is_trained)
+    new = sorted(run.config.model.identity.bytes for run in runs if _trains(run))
     encoders = {
         run.workspace.encoder(file.record.sha256): file.path.stat().st_size
         for run in runs
@@ -82,6 +83,11 @@ def hours(
         if isinstance(timing, Timing):
             ends[ends.index(min(ends))] += _run_seconds(run, subset, timing)
     return (_preparing_seconds(preparation, devices) + max(ends)) / 3600
+
+
+def _trains(run: Run) -> bool:
+    """A tuned run does not, since it takes the weights of a candidate."""
+    return not (run.is_trained or candidates_of(run))
 
 
 def _for_each_model(
@@ -135,10 +141,10 @@ def _run_seconds(run: Run, subset: HeldOut, timing: Timing) -> float:
     recipe, cohort = run.config.recipe, run.config.cohort
     batches = sum(-(-slide.index.patches // SCORING_BATCH) for slide in cohort.subset(subset))
     seconds = timing.start + timing.patch * batches * SCORING_BATCH
-    if not run.is_trained:
+    if _trains(run):
         validation = cohort.subset("validation")
-        annotated = sum(len(SlidePatches(each, "annotated")) for each in validation)
-        padded = -(-annotated // SCORING_BATCH) * SCORING_BATCH
+        patches = sum(len(SlidePatches(each, recipe.checkpoint_scope)) for each in validation)
+        padded = -(-patches // SCORING_BATCH) * SCORING_BATCH
         seconds += timing.step * recipe.steps
         seconds += timing.patch * padded * len(recipe.validation_steps())
     return seconds

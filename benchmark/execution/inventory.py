@@ -47,7 +47,7 @@ def _describe(model: str, run: RunEntry, queued: set[str]) -> dict[str, Any]:
         "seed": run.seed,
         "fold": result.cohort.fold if result else run.fold,
         "state": state_of(run, queued)[0],
-        "settings": result and as_typed(result.run.changed),
+        "settings": result and as_typed(result.run.brief_changes),
         "demo": result and bool(result.notice),
         "part": result and result.subset,
         "tissue_mF1": result and mean_scores(result.pooled("tissue"))["mF1"],

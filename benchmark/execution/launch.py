@@ -5,11 +5,16 @@ from typing import Protocol
 
 from benchmark.console import say
 from benchmark.datasets.card import built_in_card, built_in_names
+from benchmark.errors import UserError
 from benchmark.execution.estimate import check_pretrained_weights, runs_bytes
+from benchmark.execution.local import record_failure
 from benchmark.execution.prepare import Preparation
+from benchmark.execution.tuning import adopt_winner, untried
 from benchmark.experiment.config import Run
 from benchmark.experiment.plan import Plan
+from benchmark.experiment.search import candidates_of
 from benchmark.experiment.suite import Suite
+from benchmark.parallel import Failure
 from benchmark.reporting.experiments import Experiment, experiments
 from benchmark.reporting.results_table import (
     Column,
@@ -19,6 +24,7 @@ from benchmark.reporting.results_table import (
     read_failure,
 )
 from benchmark.scoring.results import FAILURE_FILE, HeldOut, demo_notice
+from benchmark.text import counted
 
 
 class Executor(Protocol):
@@ -50,16 +56,11 @@ def store_experiment(suite: Suite, plans: Sequence[Plan], name: str | None) -> E
 
 def launch(plans: Sequence[Plan], executor: Executor) -> list[ResultsTable]:
     """Do the unfinished runs and return the tables. If a run fails, the others go on."""
-    subset, workspace = plans[0].options.subset, plans[0].workspace
+    subset = plans[0].options.subset
     tables = [empty_table(plan) for plan in plans]
     pending = list({run.config.key: run for run in unfinished(plans)}.values())
-    preparation = Preparation.for_runs(pending, subset, workspace)
-    if pending:
-        check_pretrained_weights(pending)
-        preparation.fit_on_disk(sum(runs_bytes(pending, executor.at_a_time)))
     for run in pending:
         (run.folder / FAILURE_FILE).unlink(missing_ok=True)
-
     left = {run.folder for run in pending}
     waiting = [(table, row) for table in tables for row in table.rows if row.runs]
 
@@ -71,12 +72,37 @@ def launch(plans: Sequence[Plan], executor: Executor) -> list[ResultsTable]:
                 say(_summary(*pair))
 
     gather_finished_rows()
-    for run in executor.run(preparation, pending, subset) if pending else ():
+    for run in _search_and_run(pending, subset, executor):
         if not run.is_finished(subset):
             say(f"Failed: {run}. {read_failure(run.folder)} ({run.folder / FAILURE_FILE})", "red")
         left.remove(run.folder)
         gather_finished_rows()
     return tables
+
+
+def _search_and_run(runs: Sequence[Run], subset: HeldOut, executor: Executor) -> Iterator[Run]:
+    """Yield each run as it ends. Any candidates go first, and see no test slide."""
+    if candidates := untried(runs):
+        say(f"Trying {counted(len(candidates), 'candidate')} on validation slides.")
+        list(_run(candidates, "validation", executor))
+    ready = []
+    for run in runs:
+        try:
+            adopt_winner(run)
+            ready.append(run)
+        except UserError as error:
+            record_failure(run, Failure(str(error)))
+            yield run
+    yield from _run(ready, subset, executor) if ready else ()
+
+
+def _run(runs: Sequence[Run], subset: HeldOut, executor: Executor) -> Iterator[Run]:
+    preparation = Preparation.for_runs(runs, subset, runs[0].workspace)
+    check_pretrained_weights(runs)
+    preparation.fit_on_disk(sum(runs_bytes(runs, executor.at_a_time)))
+    for run in runs:
+        (run.folder / FAILURE_FILE).unlink(missing_ok=True)
+    return executor.run(preparation, runs, subset)
 
 
 def empty_table(plan: Plan) -> ResultsTable:
@@ -99,7 +125,7 @@ def empty_table(plan: Plan) -> ResultsTable:
             label=row.label,
             model=row.spec.name,
             backbone=plan.backbone_of(row),
-            is_unchanged=row.is_unchanged,
+            is_unchanged=row.is_unchanged and not options.tune,
             runs=[_entry(r) for r in row.runs],
         )
         for row in plan.rows
@@ -123,7 +149,14 @@ def empty_table(plan: Plan) -> ResultsTable:
 
 def _entry(run: Run) -> RunEntry:
     cohort, seed = run.config.cohort, run.config.seed
-    return RunEntry(dataset=cohort.card.name, seed=seed, fold=cohort.fold, folder=run.folder)
+    candidates = [each.folder.name for each in candidates_of(run)]
+    return RunEntry(
+        dataset=cohort.card.name,
+        seed=seed,
+        fold=cohort.fold,
+        folder=run.folder,
+        candidates=candidates,
+    )
 
 
 def _summary(table: ResultsTable, row: ResultsRow) -> str:

@@ -38,6 +38,9 @@ if TYPE_CHECKING:
     from benchmark.training.sources import FeatureSource
 
 OPTIONAL_DISK_SHARE = 0.5
+Selections = tuple[Selection, Selection]
+"""The patches that training reads of the training and of the validation slides."""
+NARROWEST_FIRST = "annotated", "pool", "tissue"
 
 
 @dataclass
@@ -56,13 +59,22 @@ class Preparation:
     @classmethod
     def for_runs(cls, runs: Sequence[Run], subset: HeldOut, workspace: Workspace) -> Preparation:
         preparation = cls(workspace)
-        for cohort in {id(run.config.cohort): run.config.cohort for run in runs}.values():
-            models = [run.config.model for run in runs if run.config.cohort is cohort]
-            preparation.add_models(cohort, subset, models)
+        groups = defaultdict(list)
+        for config in (run.config for run in runs):
+            selections = config.recipe.training_patches, config.recipe.checkpoint_scope
+            groups[id(config.cohort), selections].append(config)
+        for (_, selections), configs in groups.items():
+            models = [each.model for each in configs]
+            preparation.add_models(configs[0].cohort, subset, models, selections)
         return preparation
 
     def add_patches(
-        self, cohort: Cohort, subset: HeldOut, views: Sequence[View | None], reach: int = 0
+        self,
+        cohort: Cohort,
+        subset: HeldOut,
+        views: Sequence[View | None],
+        reach: int = 0,
+        selections: Selections = ("pool", "annotated"),
     ) -> None:
         def unfilled(slides: Subset, selection: Selection) -> list[tuple[ExtractionJob, int]]:
             jobs = (
@@ -70,9 +82,11 @@ class Preparation:
             )
             return [part for job in jobs for part in job.unfilled()]
 
-        required = unfilled("train", "pool") + unfilled("validation", "annotated")
-        # The pool holds the annotated patches, and as the later it takes their place.
-        required = sorted(self.required + required, key=lambda part: part[0].selection == "pool")
+        required = unfilled("train", selections[0]) + unfilled("validation", selections[1])
+        # A wider selection holds a narrower one, and as the later it takes its place.
+        required = sorted(
+            self.required + required, key=lambda part: NARROWEST_FIRST.index(part[0].selection)
+        )
         self.required = list({(*_view_of(j), j.reach): (j, size) for j, size in required}.values())
         optional = self.optional + unfilled(subset, "tissue")
         self.optional = list({_view_of(job): (job, size) for job, size in optional}.values())
@@ -96,11 +110,13 @@ class Preparation:
         elif slides:
             self.features.append((source, list(slides)))
 
-    def add_models(self, cohort: Cohort, subset: HeldOut, models: Sequence[ModelConfig]) -> None:
+    def add_models(
+        self, cohort: Cohort, subset: HeldOut, models: Sequence[ModelConfig], selections: Selections
+    ) -> None:
         from benchmark.training.model_config import views_of
 
         views = {view for model in models for view in views_of(model.spec, model.network).values()}
-        self.add_patches(cohort, subset, [None, *sorted(views)])
+        self.add_patches(cohort, subset, [None, *sorted(views)], 0, selections)
         frozen = [model.frozen_encoder for model in models if model.frozen_encoder]
         for source in {
             (each.name, each.size, each.fast, each.width): each for each in frozen
@@ -109,7 +125,7 @@ class Preparation:
         for size, reach in {
             (m.encoder.size, m.reach) for m in models if m.encoder and m.fine_tunes
         }:
-            self.add_patches(cohort, subset, [View(size)], reach)
+            self.add_patches(cohort, subset, [View(size)], reach, selections)
 
     def shards(self, count: int) -> list[Preparation]:
         """At most `count` parts that can be run side by side."""

@@ -24,10 +24,11 @@ from benchmark.scoring.results import (
     RunRecord,
     demo_notice,
 )
-from benchmark.scoring.tally import pooled_annotated, save_result
+from benchmark.scoring.tally import pooled_counts, save_result
 from benchmark.storage import lock, sha256
 from benchmark.training.batches import PatchSet, TrainingBatches
 from benchmark.training.checkpoints import History
+from benchmark.training.costs import count_flops, encoder_cost
 from benchmark.training.device import Device, versions
 from benchmark.training.features import stored_precision
 from benchmark.training.loop import train
@@ -92,12 +93,13 @@ def _train(run: Run, model: Segmenter, device: Device, progress: ProgressCallbac
     config, folder, inputs = run.config, run.folder, run.config.model.inputs()
     plugin = keep_plugins(config.model, folder)
     keep_encoder(config.model, folder, run.workspace)
-    pool = PatchSet(config.cohort.subset("train"), "pool", inputs)
-    validation = PatchSet(config.cohort.subset("validation"), "annotated", inputs)
+    pool = PatchSet(config.cohort.subset("train"), config.recipe.training_patches, inputs)
+    scope = config.recipe.checkpoint_scope
+    validation = PatchSet(config.cohort.subset("validation"), scope, inputs)
     predictor = ModelPredictor(model, inputs, device)
 
     def validate() -> float:
-        return mean_scores(pooled_annotated(predictor.patches(validation, packed=True)))["mF1"]
+        return mean_scores(pooled_counts(predictor.patches(validation, packed=True), scope))["mF1"]
 
     batches = TrainingBatches(pool, config.recipe, config.seed)
     history = train(model, batches, validate, device, folder, progress, config.model.standardises)
@@ -106,6 +108,9 @@ def _train(run: Run, model: Segmenter, device: Device, progress: ProgressCallbac
     record = _record(config, history, device)
     record.plugin, record.weights_sha256 = plugin, sha256(folder / WEIGHTS_FILE)
     record.parameters = sum(parameter.numel() for parameter in model.parameters())
+    record.flops = count_flops(model, device.send(config.model.example_batch(1)))
+    if (source := config.model.frozen_encoder) and source.encoder:
+        record.encoder_cost = encoder_cost(source, device, run.workspace.cache)
     record.save(folder / RECORD_FILE)
 
 
@@ -125,7 +130,7 @@ def _record(config: RunConfig, history: History, device: Device) -> RunRecord:
         cohort=describe_cohort(config.cohort),
         saw_tcga=model.saw_tcga,
         settings=config.settings.values(),
-        changed=config.settings.changed(config.scale),
+        changed=config.changed,
         descriptions={topic: words for topic, words in descriptions.items() if words},
         encoder=model.encoder and model.encoder.label,
         weights={file.label: file.record for file in model.weights},

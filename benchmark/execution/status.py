@@ -1,6 +1,7 @@
 """The state of each run of a stored plan. It needs neither slides nor torch."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -8,7 +9,7 @@ from filelock import Timeout
 from safetensors import SafetensorError, safe_open
 
 from benchmark.execution.site import job_of, queued_jobs_of
-from benchmark.reporting.results_table import ResultsTable, RunEntry
+from benchmark.reporting.results_table import ResultsRow, ResultsTable, RunEntry
 from benchmark.scoring.results import CHECKPOINT_FILE
 from benchmark.scoring.training_log import latest, read_log
 from benchmark.storage import lock
@@ -32,7 +33,12 @@ class Status(NamedTuple):
 
 
 def statuses(tables: list[ResultsTable]) -> list[Status]:
-    runs = {run.folder: (row, run) for table in tables for row, run in table.runs}
+    runs = {
+        each.folder: (row, each)
+        for table in tables
+        for planned, run in table.runs
+        for row, each in (*_candidates(planned, run), (planned, run))
+    }
     queued = queued_jobs_of(runs)
     found = []
     for row, run in runs.values():
@@ -41,6 +47,16 @@ def statuses(tables: list[ResultsTable]) -> list[Status]:
             Status(state, run.dataset, row.model, row.label, run.seed, run.fold, detail, run.folder)
         )
     return found
+
+
+def _candidates(row: ResultsRow, run: RunEntry) -> Iterator[tuple[ResultsRow, RunEntry]]:
+    """Those that a tuned run still waits for or chooses from."""
+    for number, name in enumerate(() if run.result else run.candidates, 1):
+        folder = run.folder.with_name(name)
+        candidate = RunEntry(dataset=run.dataset, seed=run.seed, fold=run.fold, folder=folder)
+        candidate.gather("validation")
+        label = f"{row.label}, candidate {number} of {len(run.candidates)}"
+        yield row.model_copy(update={"label": label}), candidate
 
 
 def state_of(run: RunEntry, queued: set[str]) -> tuple[State, str]:

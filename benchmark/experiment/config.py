@@ -4,8 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from benchmark.datasets.cohort import Cohort
+from benchmark.recipes import briefly
 from benchmark.scoring.results import (
     RECORD_FILE,
     WEIGHTS_FILE,
@@ -41,8 +43,12 @@ class RunConfig:
     def __str__(self) -> str:
         name = f"{self.model.spec.name} on {self.cohort.card.name}, seed {self.seed}"
         name += f", fold {self.cohort.fold}" if self.cohort.fold else ""
-        changes = as_typed(self.settings.changed(self.scale))
+        changes = as_typed(briefly(self.settings.values(), self.changed, self.scale))
         return f"{name} ({changes})" if changes else name
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        return self.settings.changed(self.scale)
 
     @property
     def settings(self) -> Settings:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from benchmark.errors import UserError, explain
-from benchmark.experiment.recipes import RecipeName
+from benchmark.recipes import RecipeName
 from benchmark.scoring.results import HeldOut
 from benchmark.settings import ScaleName
 from benchmark.text import as_typed
@@ -18,7 +18,7 @@ MAX_SEED = 2**31 - 1
 
 def _listed(value: Any) -> list[Any]:
     """One name, path or number stands for a list of one."""
-    return [value] if isinstance(value, str | int | os.PathLike) else list(value)
+    return [value] if isinstance(value, str | int | float | os.PathLike) else list(value)
 
 
 Texts = Annotated[list[str], BeforeValidator(lambda value: list(map(str, _listed(value))))]
@@ -35,6 +35,7 @@ class RunOptions(BaseModel):
     seeds: Annotated[list[Annotated[int, Field(ge=0, le=MAX_SEED)]], BeforeValidator(_listed)] = []
     recipe: RecipeName = "paper"
     settings: dict[str, Any] = {}
+    tune: dict[str, Annotated[list[Any], BeforeValidator(_listed)]] = {}
     weights: dict[str, Path] = {}
     plugins: Annotated[list[Path], BeforeValidator(_listed)] = []
     folds: int | None = Field(None, ge=2)
@@ -53,6 +54,9 @@ class RunOptions(BaseModel):
     def as_typed(self) -> str:
         """The changes that tell one experiment from another, in words."""
         changes = {**self.settings, **{name: file.name for name, file in self.weights.items()}}
+        if self.recipe != "paper":
+            changes = {"recipe": self.recipe} | changes
+        changes |= {name: " / ".join(map(str, values)) for name, values in self.tune.items()}
         return as_typed(changes | ({"folds": self.folds} if self.folds else {}))
 
     @classmethod

@@ -14,8 +14,9 @@ from benchmark.errors import UserError
 from benchmark.experiment.config import Run, RunConfig
 from benchmark.experiment.identity import Prober
 from benchmark.experiment.options import RunOptions
-from benchmark.experiment.recipes import recipe_settings
+from benchmark.experiment.search import grid_of, tuned
 from benchmark.experiment.suite import Row, Suite, find_suite
+from benchmark.recipes import recipe_settings
 from benchmark.reporting.results_table import Cell, cells_of, check_declared
 from benchmark.scoring.folds import NO_VALIDATION
 from benchmark.scoring.results import demo_notice
@@ -96,7 +97,7 @@ class Plan:
         for (row, cohort), model in zip(places, configs, strict=True):
             for seed in self.seeds:
                 config = RunConfig(cohort, model, row.settings.recipe, seed, self.options.scale)
-                row.runs.append(Run(config, self.workspace))
+                row.runs.append(Run(tuned(config, self.options.tune), self.workspace))
 
     def with_other_rows(self, begun: Set[Cell]) -> "Plan":
         """The plan plus the suite's other rows that are finished or `begun`, so that a table
@@ -206,6 +207,7 @@ class Plan:
             own |= {"deterministic": False}
         for changes in (self.suite.settings, own):
             check_settings(changes, f"The suite {self.suite.name}")
+        grid_of(self.options.tune, self.options.settings | own)
         changes = {**self.suite.settings, **self.options.settings, **own}
         recipe = recipe_settings(row.recipe or self.options.recipe, scale)
         settings = Settings.of(spec, scale, recipe | changes)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from benchmark.errors import UserError
-from benchmark.experiment.recipes import RecipeName
+from benchmark.recipes import RecipeName
 from benchmark.scoring.names import METRICS, Metric
 from benchmark.studies.study import Strict, built_in_suites, read_file, read_study, study_folder
 

@@ -143,8 +143,9 @@ def _default_names(results: dict[str, Result]) -> dict[str, str]:
         for kind, run in runs.items():
             own = {
                 setting: value
-                for setting, value in run.changed.items()
-                if any(other.changed.get(setting) != value for other in runs.values())
+                for setting, value in run.brief_changes.items()
+                if setting == "recipe"
+                or any(other.brief_changes.get(setting) != value for other in runs.values())
             }
             if run.cohort.fold:
                 own["fold"] = run.cohort.fold

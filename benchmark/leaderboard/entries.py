@@ -10,7 +10,14 @@ from benchmark.errors import UserError
 from benchmark.scoring import format1
 from benchmark.scoring.metrics import Counts, mean_scores
 from benchmark.scoring.names import METRICS, SCOPES, Metric, Scope
-from benchmark.scoring.results import CohortRecord, Result, Stored, WeightsRecord, demo_notice
+from benchmark.scoring.results import (
+    CohortRecord,
+    Result,
+    Search,
+    Stored,
+    WeightsRecord,
+    demo_notice,
+)
 from benchmark.settings import ScaleName
 from benchmark.text import some
 
@@ -55,6 +62,8 @@ class Entry(Stored):
     """Empty for the predictions of another program."""
     changed: dict[str, Any] = Field(default_factory=dict)
     """The settings that are not its scale's defaults."""
+    search: Search | None = None
+    """Given if settings were chosen by `--tune`."""
     encoder: str | None
     saw_tcga: bool | None
     weights: dict[str, WeightsRecord]
@@ -91,12 +100,14 @@ def make_entry(results: Sequence[Result], name: str, link: str | None) -> Entry:
     fold = f", fold {run.cohort.fold} of {run.cohort.folds}" if run.cohort.fold else ""
     return Entry(
         **run.model_dump(
-            include={"scale", "model", "settings", "encoder", "saw_tcga", "weights", "parameters"}
+            include={"scale", "model", "encoder", "saw_tcga", "weights", "parameters"}
         ),
         name=name,
         link=link,
         revision=run.revision,
+        settings=run.stated_settings,
         changed=run.changed,
+        search=Search.joined(each.run for each in sorted(results, key=lambda r: r.run.seed)),
         content=first.cohort.content,
         damage=first.cohort.damage,
         notice=first.notice,

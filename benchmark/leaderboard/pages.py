@@ -10,9 +10,11 @@ import numpy as np
 
 from benchmark.leaderboard.boards import Board
 from benchmark.leaderboard.entries import Entry
+from benchmark.recipes import briefly
 from benchmark.reporting.caveats import (
     SHARED_INITIAL_WEIGHTS,
     damage_remarks,
+    method_caveats,
     patients_remark,
     unknown_patients,
 )
@@ -64,7 +66,10 @@ class Standing(NamedTuple):
         alike = any(a.counts == b.counts for a, b in combinations(entry.seeds, 2))
         remarks = [
             entry.trained_on and f"trained on {entry.trained_on}",
-            as_typed(entry.changed) if entry.settings else "another program's predictions",
+            as_typed(briefly(entry.settings, entry.changed, entry.scale))
+            if entry.settings
+            else "another program's predictions",
+            "chosen on validation slides" if entry.search else None,
             SHARED_INITIAL_WEIGHTS if entry.seeds_share_initial_weights else None,
             "seeds with identical counts" if alike else None,
             self.repeats and f"the same runs as {self.repeats}",
@@ -123,6 +128,7 @@ def _rankings(board: Board) -> list[Ranking]:
             + f"Split {cohort.split_hash}; cohort file {cohort.digest}. "
             f"Annotated means {SCOPE_MEANINGS['annotated']}."
         )
+        caption = " ".join([caption, *method_caveats((e.model for e in entries.values()), cohort)])
         title = f"{cohort.title} ({board.folder.name}), {scale} scale"
         if cohort.folds:
             title += f", {cohort.folds}-fold cross-validation"

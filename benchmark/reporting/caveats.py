@@ -1,12 +1,25 @@
-"""Caveats on a cohort, for reports and boards: unknown patients and damaged slides."""
+"""Caveats for reports and boards: unknown patients, damaged slides and a method's advantages."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from benchmark.scoring.results import CohortRecord
 from benchmark.scoring.statistics import FEW_PATIENTS
+from benchmark.studies.study import built_in_studies
 from benchmark.text import counted, some
 
 SHARED_INITIAL_WEIGHTS = "trained by 0.1.0, whose seeds shared their initial weights"
+
+
+def method_caveats(models: Iterable[str], cohort: CohortRecord) -> list[str]:
+    """What the built-in studies say of these models' scores on this cohort."""
+    if cohort.synthetic or not (contexts := {model.partition("+")[2] for model in models} - {""}):
+        return []
+    return [
+        caveat.text
+        for study in built_in_studies()
+        for caveat in study.caveats
+        if caveat.context in contexts and caveat.dataset in (cohort.name, cohort.stands_for)
+    ]
 
 
 def unknown_patients(cohort: CohortRecord) -> str | None:

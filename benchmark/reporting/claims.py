@@ -33,6 +33,7 @@ class Verdict:
     resampled: str = ""
     sample: str = ""
     """How many were resampled, in words."""
+    caveats: str = ""
     comparisons: list[Comparison] = field(default_factory=list)
     reasons: dict[str, None] = field(default_factory=dict)
     """Why it cannot be supported, whatever the scores."""
@@ -73,6 +74,7 @@ def verdict_tables(judged: dict[Scope, list[Verdict]]) -> list[Table]:
     tested = [each for each, _ in both if each.comparisons]
     samples = " ".join(dict.fromkeys(f"{each.cohort}: {each.sample}." for each in tested))
     units = " or ".join(dict.fromkeys(each.resampled for each in tested))
+    caveats = "".join(dict.fromkeys(each.caveats for each in tested))
     verdicts = Table(
         "verdicts",
         "Verdicts",
@@ -83,7 +85,7 @@ def verdict_tables(judged: dict[Scope, list[Verdict]]) -> list[Table]:
             "A claim is supported if all its comparisons are, and contradicted if any is, at a "
             f"level of {LEVEL} after Holm's correction within a scope. Variation over both "
             f"{units or 'cases'} and seeds is counted, so one seed settles nothing. "
-            "“On this cohort” marks runs that are not comparable with the published ones."
+            f"“On this cohort” marks runs that are not comparable with published ones.{caveats}"
         ),
         is_text=True,
     )
@@ -99,7 +101,7 @@ def verdict_tables(judged: dict[Scope, list[Verdict]]) -> list[Table]:
         corner="Comparison",
         caption=(
             f"Each 95% interval counts {units} and, if there are several, seeds. "
-            f"Only p is corrected. {samples}"
+            f"Only p is corrected. {samples}{caveats}"
         ),
     )
     return [table for table in (verdicts, effects) if table.body]
@@ -130,9 +132,9 @@ def _judge(study: Study, claim: Claim, places: list[Place], scope: Scope) -> Ver
     table, column = places[0][0].table, places[0][1]
     cohort = table.cohort(column)
     unit, sample = resampled([cohort], table.subset), patients_remark(cohort, table.subset)
-    verdict = Verdict(claim.text, column.title, unit, sample)
+    verdict = Verdict(claim.text, column.title, unit, sample, table.caveats(column))
     for contrast in contrasts:
-        if not (found := next(_pairs(study, contrast, places), None)):
+        if not (found := next(_pairs(study, claim, contrast, places), None)):
             continue
         analysis, column, *pair = found
         samples = [analysis.sample(row, column, scope) for row in pair]
@@ -148,19 +150,22 @@ def _judge(study: Study, claim: Claim, places: list[Place], scope: Scope) -> Ver
 
 
 def _pairs(
-    study: Study, contrast: Contrast, places: list[Place]
+    study: Study, claim: Claim, contrast: Contrast, places: list[Place]
 ) -> Iterator[tuple[Analysis, Column, ResultsRow, ResultsRow]]:
     """The better and the worse row of each table that holds both."""
     ablated = {name for claim in study.claims for each in claim.contrasts for name in each.change}
     for analysis, column in places:
         runs = [(row, row.results(column.name)[0].run) for row in analysis.rows(column)]
+        runs = [(row, run) for row, run in runs if claim.recipe in (None, run.recipe)]
         # A row that is itself an ablation cannot stand for the study's model.
         whole = [row for row, run in runs if ablated.isdisjoint(other_settings(study, run))]
         if better := nearest_to_default(contrast.better, whole, column):
-            own = better.results(column.name)[0].run.settings
+            own = better.results(column.name)[0].run.stated_settings
             for row, run in runs:
                 change = {
-                    n: value for n, value in run.settings.items() if own.get(n, value) != value
+                    n: value
+                    for n, value in run.stated_settings.items()
+                    if own.get(n, value) != value
                 }
                 if row.model == contrast.worse and change == contrast.change:
                     yield analysis, column, better, row

@@ -52,11 +52,14 @@ class Experiment(Stored):
     @property
     def begun_cells(self) -> set[Cell]:
         """The cells with a run that is queued, under way or finished."""
-        return {
-            cell
-            for cell in self.cells
-            if any(folder.exists() and not (folder / FAILURE_FILE).exists() for folder in cell)
+        begun = {
+            run.folder
+            for table in self.tables
+            for _, run in table.runs
+            for folder in (run.folder, *map(run.folder.with_name, run.candidates))
+            if folder.exists() and not (folder / FAILURE_FILE).exists()
         }
+        return {cell for cell in self.cells if not begun.isdisjoint(cell)}
 
     def gathered(self) -> "Experiment":
         for table in self.tables:

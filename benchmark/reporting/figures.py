@@ -150,7 +150,7 @@ def _sweep(analysis: Analysis) -> tuple[str, dict[str, ResultsRow]] | None:
     backbone. None if it has under three points."""
     column, groups = analysis.table.scored_columns[0], defaultdict[Any, dict[Any, ResultsRow]](dict)
     for row in analysis.rows(column):
-        settings = row.results(column.name)[0].run.settings
+        settings = row.results(column.name)[0].run.stated_settings
         for name in (name for name, value in settings.items() if type(value) in (int, float)):
             groups[name, row.model, str(settings | {name: None})][settings[name]] = row
     if not (longest := max(groups, key=lambda group: len(groups[group]), default=None)):

@@ -4,12 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from benchmark.reporting.caveats import SHARED_INITIAL_WEIGHTS, damage_remarks, unknown_patients
-from benchmark.reporting.results_table import Column, ResultsTable
+from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.scoring.names import SCOPE_MEANINGS, Scope
-from benchmark.scoring.results import CohortRecord, RunRecord
+from benchmark.scoring.results import CohortRecord, RunRecord, Search
 from benchmark.text import as_typed, counted, some
 
 TCGA_REMARKS = {True: "Pretrained on TCGA", False: "", None: "Not known to be free of TCGA"}
+TUNING = (
+    "Where several values are given, every model was trained with each combination. For each seed "
+    "and fold, the one with the best mF1 on all tissue of its own validation slides was chosen, "
+    "and no other was tested."
+)
 
 
 def scope_caption(table: ResultsTable, scope: Scope | None, only: Column | None = None) -> str:
@@ -25,7 +30,8 @@ def scope_caption(table: ResultsTable, scope: Scope | None, only: Column | None 
     source = f"{table.scale.capitalize()} scale; {seeds}; encoder {encoders or 'none'}"
     if any(record.is_external for _, record in table.records):
         source = f"Another program's predictions; {seeds}"
-    return f"Pooled over {patches}, in {' and '.join(slides) or 'no slides'}. {source}."
+    source += f".{table.caveats(only)}"
+    return f"Pooled over {patches}, in {' and '.join(slides) or 'no slides'}. {source}"
 
 
 def notes(table: ResultsTable) -> list[str]:
@@ -48,7 +54,7 @@ def notes(table: ResultsTable) -> list[str]:
         lines += [f"{cohort.title}, used for training: {caveat}." for caveat in caveats]
     remarks: dict[str, dict[str, None]] = {}
     for row, record in table.records:
-        changed = as_typed(record.changed)
+        changed = as_typed(record.brief_changes)
         is_first_release = not (record.is_external or record.revision)
         for remark in (
             record.encoder and f"Encoder {record.encoder}",
@@ -64,9 +70,18 @@ def notes(table: ResultsTable) -> list[str]:
         lines.append(
             f"{remark}: {'all rows' if len(labels) == len(table.rows) else some(labels, 16)}."
         )
+    lines += filter(None, map(_winners, table.rows))
     failed = [(row, run) for row, run in table.runs if run.failure]
     failures = (f"Failed: {row.label} on {run.dataset}, seed {run.seed}." for row, run in failed)
     return [*lines, *dict.fromkeys(failures)]
+
+
+def _winners(row: ResultsRow) -> str | None:
+    if not (search := Search.joined(run.result.run for run in row.runs if run.result)):
+        return None
+    wins = Counter(as_typed(choice.values) for choice in search.choices).most_common()
+    listed = "; ".join(f"{values} ({counted(number, 'run')})" for values, number in wins)
+    return f"Chosen on validation slides for {row.label}: {listed}."
 
 
 def methods(tables: Sequence[ResultsTable]) -> list[str]:
@@ -75,7 +90,14 @@ def methods(tables: Sequence[ResultsTable]) -> list[str]:
     records = [each for table in tables for _, each in table.records if not each.is_external]
     paragraphs = [" ".join(map(_cohort_sentence, cohorts.values()))]
     if records:
-        paragraphs += [_training(records), *_context(records)]
+        recipes: dict[str, list[RunRecord]] = {}
+        for record in records:
+            recipes.setdefault(record.recipe, []).append(record)
+        for name, own in recipes.items():
+            paragraphs.append((f"The {name} recipe. " if len(recipes) > 1 else "") + _training(own))
+        if any(record.search for record in records):
+            paragraphs.append(TUNING)
+        paragraphs += _context(records)
     paragraphs.append(
         "Each score comes from one confusion matrix, pooled over the held-out slides and averaged "
         "over the classes that their labels hold, background included, and then over seeds. "
@@ -117,6 +139,8 @@ def _training(records: Sequence[RunRecord]) -> str:
         usual.settings["thinning"],
         min(usual.settings[n] for n in ("validations", "steps")),
     )
+    if usual.search and not {"validations", "steps"}.isdisjoint(usual.search.candidates):
+        checkpoints = "the"
     width = "their full width" if thinning == 1 else f"1/{thinning} of their width"
     files = _listed(w.source for r in records for name, w in r.weights.items() if name != r.encoder)
     weights = f"pretrained weights where they have any ({files})" if files else "random weights"

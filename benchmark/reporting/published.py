@@ -98,7 +98,7 @@ def other_settings(study: Study, record: RunRecord) -> dict[str, Any]:
     """A run's settings that are not the study's or, where it states none, not the defaults."""
     return {
         name: value
-        for name, value in record.settings.items()
+        for name, value in record.stated_settings.items()
         if (value != study.settings[name] if name in study.settings else name in record.changed)
     }
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from benchmark.parallel import side_by_side
 from benchmark.reporting.claims import judge, verdict_tables
 from benchmark.reporting.comparisons import Analysis
+from benchmark.reporting.costs import cost_table
 from benchmark.reporting.document import Block, Bullets, Document, Heading, Picture, Table
 from benchmark.reporting.formats.html import as_html
 from benchmark.reporting.formats.latex import as_latex
@@ -76,10 +77,11 @@ def _render(title: str, tables: Sequence[ResultsTable], folder: Path) -> Documen
     if len(tables) == 1:
         blocks[0] = Heading("Results")
     if verdicts := verdict_tables(judge(analyses)):
-        blocks += [Heading("Verdicts on the published claims"), *verdicts]
+        blocks += [Heading("Verdicts on the claims"), *verdicts]
     blocks += [Heading("Methods"), *filter(None, methods(tables))]
     for study in {each.source: each for each in map(study_of, tables) if each}.values():
-        if found := departures(study, [each for each in tables if study_of(each) == study]):
+        own = [each for each in tables if study_of(each) == study]
+        if study.is_published and (found := departures(study, own)):
             blocks += [Heading(f"Departures from {study.source}", 3), Bullets(found)]
 
     for outdated in (*folder.glob("figures/*.p[nd][gf]"), *folder.glob("tables/*.csv")):
@@ -104,7 +106,7 @@ def _section(analysis: Analysis, figures: Sequence["Chart"]) -> Iterator[Block]:
     yield from beside_published(table)
     if table.scored_columns:
         yield Heading("Figures", 3)
-        yield from (Picture(slug(chart.name), chart.caption) for chart in figures)
+        yield from (Picture(slug(chart.name), chart.caption + table.caveats()) for chart in figures)
         yield Heading("Statistics", 3)
         yield from map(analysis.interval_table, table.scored_columns)
         if analysis.pairs["tissue"]:
@@ -112,6 +114,9 @@ def _section(analysis: Analysis, figures: Sequence["Chart"]) -> Iterator[Block]:
         for column in table.scored_columns:
             yield from class_tables(table, column)
         yield from (object_table(table, column) for column in table.scored_columns)
+        if not all(record.is_external for _, record in table.records):
+            yield Heading("Costs", 3)
+            yield from (cost_table(table, column) for column in table.scored_columns)
 
 
 def _save(chart: "Chart", notice: str | None, folder: Path) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field, PrivateAttr
 
 from benchmark.errors import UserError
-from benchmark.reporting.caveats import resampled
+from benchmark.reporting.caveats import method_caveats, resampled
 from benchmark.scoring.compact import compact
 from benchmark.scoring.folds import pool_folds
 from benchmark.scoring.metrics import mean_scores
@@ -40,6 +40,8 @@ class RunEntry(BaseModel):
     seed: int
     folder: Path
     fold: int | None = None
+    candidates: list[str] = []
+    """For a tuned run, the names of its candidates' folders, which lie beside its own."""
     failure: str | None = Field(None, exclude=True)
     result: Result | None = Field(None, exclude=True)
 
@@ -149,6 +151,14 @@ class ResultsTable(Stored):
     def resampled(self) -> str:
         """What the intervals are over, for a caption."""
         return resampled([self.cohort(each) for each in self.scored_columns], self.subset)
+
+    def caveats(self, only: Column | None = None) -> str:
+        """The sentences that must go with its scores, each after a space."""
+        found = []
+        for column in [only] if only else self.scored_columns:
+            models = [row.model for row in self.rows if row.results(column.name)]
+            found += method_caveats(models, self.cohort(column))
+        return "".join(f" {each}" for each in dict.fromkeys(found))
 
     def cohort(self, column: Column) -> CohortRecord:
         """The cohort of one of the `scored_columns`."""

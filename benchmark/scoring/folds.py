@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from benchmark.errors import UserError
-from benchmark.scoring.results import Result
+from benchmark.scoring.results import Result, Search
 from benchmark.storage import key
 from benchmark.text import some
 
@@ -64,6 +64,8 @@ def pool_folds(results: Sequence[Result]) -> Result:
         update={
             "key": key([run.key for run in runs]),
             "cohort": cohorts[0],
+            "settings": first.stated_settings,
+            "search": Search.joined(runs),
             "seconds": sum(seconds) if len(seconds) == len(runs) else None,
             "still_improving": any(run.still_improving for run in runs),
             "versions": _merged([run.versions for run in runs]),

@@ -1,6 +1,7 @@
 """The files of a run: how it was trained, and its counts on held-out slides."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -17,6 +18,7 @@ from pydantic import (
 )
 
 from benchmark.errors import UserError, explain
+from benchmark.recipes import briefly
 from benchmark.scoring import format1
 from benchmark.scoring.metrics import Counts
 from benchmark.scoring.names import SCOPES, Scope
@@ -88,7 +90,7 @@ class ValidationPoint(BaseModel):
     loss: float
     """The mean training loss since the checkpoint before."""
     mf1: float
-    """On the validation slides' annotated patches."""
+    """On the validation slides, in the scope that `checkpoint_scope` names."""
 
 
 class SlideRecord(Record):
@@ -238,6 +240,38 @@ class PluginRecord(BaseModel):
     """The run's further plugins."""
 
 
+class EncoderCost(Stored):
+    """A frozen encoder's size, and its work on one patch."""
+
+    parameters: int
+    flops: int | None
+    seconds: float
+
+
+class Choice(BaseModel):
+    seed: int
+    fold: int | None
+    values: dict[str, Any]
+    """Those of the winner."""
+    scores: list[float]
+    """Each candidate's validation mF1 on all tissue. The last setting varies fastest."""
+
+
+class Search(BaseModel):
+    """How `--tune` chose settings: for each seed and fold, on its own validation slides."""
+
+    candidates: dict[str, list[Any]]
+    choices: list[Choice]
+
+    @classmethod
+    def joined(cls, runs: Iterable["RunRecord"]) -> Self | None:
+        """The search of runs that differ only in their seed or fold."""
+        if not (searches := [run.search for run in runs if run.search]):
+            return None
+        choices = [choice for each in searches for choice in each.choices]
+        return cls(candidates=searches[0].candidates, choices=choices)
+
+
 class _HoldsCohorts(Stored):
     """Its cohorts migrate themselves, and all else that format 2 added has a default."""
 
@@ -264,7 +298,8 @@ class RunRecord(_HoldsCohorts):
 
     settings: dict[str, Any] = {}
     changed: dict[str, Any] = {}
-    """The settings that are not its scale's defaults."""
+    """The settings that are not its scale's defaults. A tuned one names its candidates."""
+    search: Search | None = None
     descriptions: dict[str, str] = {}
     """Sentences for a methods paragraph, on its "training" and any "context"."""
     encoder: str | None = None
@@ -275,6 +310,9 @@ class RunRecord(_HoldsCohorts):
     weights_sha256: str | None = None
     """The checksum of the trained weights; None for the runs of 0.1.0."""
     parameters: int | None = None
+    flops: int | None = None
+    """Of the forward pass on one patch, without any frozen encoder."""
+    encoder_cost: EncoderCost | None = None
     curve: list[ValidationPoint] = []
     best_step: int | None = None
     still_improving: bool = False
@@ -297,9 +335,28 @@ class RunRecord(_HoldsCohorts):
         return key(self.model_dump(mode="json", exclude={"key"}))
 
     @property
+    def stated_settings(self) -> dict[str, Any]:
+        """Its settings, with a tuned one's candidates in place of the winner."""
+        return (
+            self.settings | {n: self.changed[n] for n in self.search.candidates}
+            if self.search
+            else self.settings
+        )
+
+    @property
+    def brief_changes(self) -> dict[str, Any]:
+        return briefly(self.settings, self.changed, self.scale)
+
+    @property
+    def recipe(self) -> str:
+        """The named recipe that its settings are nearest to."""
+        return str(self.brief_changes.get("recipe", "paper"))
+
+    @property
     def method(self) -> str:
         """The same for runs that differ only in their seed and their slides."""
-        recipe = {"model", "scale", "settings", "encoder", "weights", "saw_tcga"}
+        # By the changed settings, since a later release records more, at their defaults.
+        recipe = {"model", "scale", "changed", "encoder", "weights", "saw_tcga"}
         return key(self.model_dump(include=recipe | {"plugin", "revision"}))
 
     @property

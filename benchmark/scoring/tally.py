@@ -68,14 +68,14 @@ class ObjectTally:
         return match_objects(self._truth.join(), self._predicted.join(), shared, least)
 
 
-def pooled_annotated(predictions: Predictions) -> Counts:
-    """The confusion matrix over annotated patches, by which checkpoints are chosen."""
+def pooled_counts(predictions: Predictions, scope: Scope) -> Counts:
+    """The confusion matrix of all the slides, by which checkpoints are chosen."""
     matrices = []
     for slide, patches in predictions:
         tally = PixelTally(slide)
         for patch in patches:
             tally.add(patch)
-        matrices.append(tally.counts["annotated"])
+        matrices.append(tally.counts[scope])
     return np.sum(matrices, axis=0)
 
 

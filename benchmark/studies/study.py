@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from benchmark.errors import UserError, explain, read_toml
+from benchmark.recipes import RecipeName
 from benchmark.scoring.names import Metric, Scope
 
 BUILT_IN = Path(__file__).parent
@@ -62,8 +63,18 @@ class Claim(Strict):
     contrasts: list[Contrast] = Field(min_length=1)
     context: str | None = None
     """Every further backbone that ran with and without this context method counts too."""
+    recipe: RecipeName | None = None
+    """That of its rows. By default, the rows nearest the defaults are taken."""
     only_on: list[str] = []
     not_on: list[str] = []
+
+
+class Caveat(Strict):
+    """A sentence that goes with every score of a context method on a dataset."""
+
+    context: str
+    dataset: str
+    text: str
 
 
 class Study(Strict):
@@ -72,6 +83,7 @@ class Study(Strict):
     format: Literal[1] = 1
     name: str = Field(pattern=r"^[a-z0-9][a-z0-9-]*$")
     source: str
+    is_published: bool = True
     datasets: list[str]
     mpp: float
     patch_size: int
@@ -81,6 +93,8 @@ class Study(Strict):
     comparison_note: str = ""
     departures: list[str] = []
     claims: list[Claim] = []
+    caveats: list[Caveat] = []
+    """Read from the built-in studies alone, since they also go on boards."""
     tables: dict[str, PublishedTable] = {}
     """From published.toml, by suite."""
 

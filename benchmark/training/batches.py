@@ -1,23 +1,26 @@
 """Batches of fixed shape: sampled at random for training, and in order for scoring."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from baselines.augmentations import RANDOM_NUMBERS
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.store import Selection, SlidePatches, View
 from benchmark.slides.pyramid import Box
+from benchmark.training.crops import Crops
 from benchmark.training.device import Device
 from benchmark.training.neighbourhoods import Context, Neighbourhoods
-from benchmark.training.recipe import AUGMENTATIONS, SAMPLINGS, Recipe
-from benchmark.training.symmetries import PICTURES, SYMMETRIES, Sample, flip_and_rotate
+from benchmark.training.recipe import HARD_NEGATIVES, SAMPLINGS, Recipe
+from benchmark.training.symmetries import SYMMETRIES, Sample, flip_and_rotate
 
 SCORING_BATCH = 32
 """Fixed, since another shape could round a logit differently and so change a count."""
@@ -40,6 +43,7 @@ class PatchSet:
     def __init__(
         self, slides: Sequence[IndexedSlide], selection: Selection, inputs: Inputs
     ) -> None:
+        self.inputs = inputs
         self.slides = [SlidePatches(slide, selection) for slide in slides]
         self.slide_of = np.repeat(np.arange(len(slides)), [len(each) for each in self.slides])
         self.foreground = np.concatenate([each.foreground for each in self.slides])
@@ -106,27 +110,52 @@ class PatchSet:
 
 
 class TrainingBatches(Dataset[dict[str, Tensor]]):
-    """The batch of a step is a function of the seed and the step alone."""
+    """The batch of a step is a function of the seed, the step and any hard negatives."""
 
     def __init__(self, patches: PatchSet, recipe: Recipe, seed: int) -> None:
         self._patches, self.recipe, self.seed = patches, recipe, seed
         self._foreground = np.flatnonzero(patches.foreground)
-        self._background = np.flatnonzero(~patches.foreground)
+        drawn = ~patches.foreground
+        if recipe.training_patches == "tissue":
+            drawn &= np.concatenate([_can_be_drawn(each, recipe) for each in patches.slides])
+        self.background = np.flatnonzero(drawn)
+        self.hard = self.background[:0]
+        """The hard negatives, which the loop renews after each checkpoint."""
+        is_free = recipe.crops == "anywhere" and not patches.inputs.context
+        self._crops = Crops(patches.slides, patches.inputs.views, self._read) if is_free else None
 
     def __getitem__(self, step: int) -> dict[str, Tensor]:
         rng = np.random.default_rng([self.seed, step])
         choose = SAMPLINGS[self.recipe.sampling].apply
-        chosen = choose(self.recipe, rng, self._foreground, self._background)
-        return _stack([self._augment(self._patches.sample(index), rng) for index in chosen])
+        chosen = choose(self.recipe, rng, self._foreground, self.background, self.hard)
+        batch = _stack([self._draw(index, rng) for index in chosen])
+        if names := self.recipe.augmentations:
+            shape = len(chosen), len(names), RANDOM_NUMBERS
+            batch["random"] = torch.from_numpy(rng.random(shape, np.float32))
+        return batch
 
-    def _augment(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        """Flip and rotate the sample with its context; then augment the images and mask alone."""
+    def unaugmented(self, indices: Iterable[int]) -> dict[str, Tensor]:
+        return _stack(list(map(self._read, indices)))
+
+    def _draw(self, index: int, rng: np.random.Generator) -> Sample:
+        crops = self._crops
+        sample = crops.at(index, *crops.shift(rng)) if crops else self._read(index)
+        return flip_and_rotate(sample, int(rng.integers(SYMMETRIES)))
+
+    def _read(self, index: int) -> Sample:
+        """A sample whose mask has the size of its image."""
+        sample = self._patches.sample(index)
         if len(mask := sample["mask"]) != (side := len(sample["image"])):
             centres = (2 * np.arange(side) + 1) * len(mask) // (2 * side)
             sample["mask"] = mask[centres][:, centres]
-        sample = flip_and_rotate(sample, int(rng.integers(SYMMETRIES)))
-        images = {name: sample[name] for name in PICTURES if name in sample}
-        return sample | AUGMENTATIONS[self.recipe.augmentation].apply(images, rng)
+        return sample
+
+
+def _can_be_drawn(tissue: SlidePatches, recipe: Recipe) -> NDArray[np.bool_]:
+    """Which of all a slide's patches may serve as background."""
+    if recipe.sampling == HARD_NEGATIVES:
+        return np.asarray(tissue.slide.layout()[1][tissue.indices, 0] > 0)
+    return np.isin(tissue.indices, SlidePatches(tissue.slide, "pool").indices)
 
 
 class ScoringBatches(Dataset[dict[str, Tensor]]):

@@ -23,7 +23,9 @@ from benchmark.training.checkpoints import (
     snapshot,
 )
 from benchmark.training.device import Device
+from benchmark.training.hard_negatives import hard_negatives
 from benchmark.training.monitor import Monitor
+from benchmark.training.recipe import HARD_NEGATIVES
 from benchmark.training.seeds import STEP, stream
 from benchmark.training.step import Step
 
@@ -58,6 +60,8 @@ def train(
         for stop in recipe.validation_steps():
             started = time.monotonic()
             if steps := range(history.step, stop):
+                if recipe.sampling == HARD_NEGATIVES and steps.start:
+                    batches.hard = hard_negatives(model, batches, steps, device)
                 model.train()
                 history.unvalidated = _take_steps(take_step, batches, steps, device, monitor)
                 history.seconds += time.monotonic() - started

@@ -1,9 +1,10 @@
 """How a model is trained: its loss, optimiser, schedule, sampling and augmentation."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from functools import partial
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -11,13 +12,15 @@ from numpy.typing import NDArray
 from pydantic import Field, ValidationInfo, field_validator
 from torch import Tensor
 
-from baselines.losses import Loss, cross_entropy
+from baselines.augmentations import Augmentation, stain
+from baselines.losses import Loss, cross_entropy, dice_cross_entropy
 from baselines.options import Options
+from benchmark.scoring.names import Scope
 
 Function = TypeVar("Function")
 Indices = NDArray[np.int64]
-Images = dict[str, NDArray[Any]]
 WARM_UP_SHARE = 0.05
+FLIPS, AFFINE, HARD_NEGATIVES = "flips-rotations", "affine", "hard-negatives"
 
 
 class Recipe(Options):
@@ -27,13 +30,17 @@ class Recipe(Options):
     optimiser: str = "adam"
     schedule: str = "constant"
     sampling: str = "foreground"
-    augmentation: str = "flips-rotations"
+    augmentation: str = FLIPS
+    """What follows the flips and rotations, which every patch gets: names joined by "+"."""
+    crops: Literal["grid", "anywhere"] = "grid"
+    checkpoint_scope: Scope = "annotated"
 
     steps: int = Field(50_000, ge=1)
     batch_size: int = Field(16, ge=2, le=4096)
     learning_rate: float = Field(5e-5, gt=0)
     adam_beta1: float = Field(0.9, ge=0, lt=1)
     adam_beta2: float = Field(0.999, ge=0, lt=1)
+    weight_decay: float = Field(0.0, ge=0)
     foreground_share: float = Field(0.75, gt=0, le=1)
     validations: int = Field(20, ge=1)
     deterministic: bool = True
@@ -49,12 +56,32 @@ class Recipe(Options):
         "adam_beta2": 0.95,
     }
 
-    @field_validator("loss", "optimiser", "schedule", "sampling", "augmentation")
+    @field_validator("loss", "optimiser", "schedule", "sampling")
     @classmethod
     def _is_known(cls, name: str, field: ValidationInfo) -> str:
         if name not in (known := COMPONENTS[str(field.field_name)]):
             raise ValueError(f"choose from: {', '.join(known)}")
         return name
+
+    @field_validator("augmentation")
+    @classmethod
+    def _are_known(cls, setting: str) -> str:
+        if not set(names := _augmentations(setting)) <= {AFFINE, *AUGMENTATIONS}:
+            raise ValueError(f"join with + any of: {', '.join([FLIPS, AFFINE, *AUGMENTATIONS])}")
+        return "+".join(names) or FLIPS
+
+    @property
+    def augmentations(self) -> list[str]:
+        return _augmentations(self.augmentation)
+
+    @property
+    def backgrounds(self) -> int:
+        """How many patches of a batch hold no foreground."""
+        return int(self.batch_size * (1 - self.foreground_share) + 1e-6)
+
+    @property
+    def training_patches(self) -> Literal["pool", "tissue"]:
+        return "tissue" if self.sampling == HARD_NEGATIVES or self.crops == "anywhere" else "pool"
 
     def rate(self, step: int) -> float:
         return SCHEDULES[self.schedule].apply(self, step)
@@ -64,16 +91,50 @@ class Recipe(Options):
         count = self.validations
         return sorted({-(-self.steps * (number + 1) // count) for number in range(count)})
 
-    def describe(self) -> str:
-        """Its sentence of a methods paragraph."""
+    def describe(self, tuned: Mapping[str, Sequence[Any]] | None = None) -> str:
+        """Its sentences of a methods paragraph. A `tuned` setting is given as its candidates."""
+        values = {name: _OneOf((tuned or {}).get(name, [value])) for name, value in self}
+        decay = values["weight_decay"]
+        fields = values | {"decay": f", weight decay {decay:g}" if any(decay) else ""}
         words = {
-            kind: components[getattr(self, kind)].words.format_map(self.model_dump())
+            kind: " or ".join(components[name].words.format_map(fields) for name in values[kind])
             for kind, components in COMPONENTS.items()
         }
-        return (
+        sentences = [
             "They were trained with {loss} and their own auxiliary losses for {steps:,} steps of "
-            "{optimiser} at {schedule}, on batches of {batch} {augmentation}, {sampling}."
-        ).format(**words, steps=self.steps, batch=self.batch_size)
+            "{optimiser} at {schedule}, on batches of {batch_size} flipped and rotated patches, "
+            "{sampling}.".format_map(values | words)
+        ]
+        for name, said in _FURTHER_SENTENCES.items():
+            if found := " Or: ".join(filter(None, map(said, values[name]))):
+                sentences.append(f"In some candidates: {found}" if len(values[name]) > 1 else found)
+        return " ".join(sentences)
+
+
+class _OneOf(list[Any]):
+    def __format__(self, spec: str) -> str:
+        return " or ".join(format(each, spec) for each in self)
+
+
+def _augmentations(setting: str) -> list[str]:
+    return [name for name in map(str.strip, setting.split("+")) if name != FLIPS]
+
+
+def _augmentation_sentence(setting: str) -> str:
+    words = [
+        "random rotation and zoom (unless the model reads context features)"
+        if name == AFFINE
+        else AUGMENTATIONS[name].words
+        for name in _augmentations(setting)
+    ]
+    return f"Patches were also augmented by {', then by '.join(words)}." if words else ""
+
+
+_FURTHER_SENTENCES: dict[str, Callable[[str], str | None]] = {
+    "crops": {"anywhere": "Models without context features were given crops off the grid."}.get,
+    "augmentation": _augmentation_sentence,
+    "checkpoint_scope": {"tissue": "Checkpoints were compared on all validation tissue."}.get,
+}
 
 
 @dataclass(frozen=True)
@@ -84,10 +145,16 @@ class Component(Generic[Function]):
 
 
 def _adam(
-    recipe: Recipe, parameters: Iterable[Tensor], rate: Tensor | float, capturable: bool
+    kind: type[torch.optim.Adam],
+    recipe: Recipe,
+    parameters: Iterable[Tensor],
+    rate: Tensor | float,
+    capturable: bool,
 ) -> torch.optim.Optimizer:
     betas = recipe.adam_beta1, recipe.adam_beta2
-    return torch.optim.Adam(parameters, rate, betas, fused=True, capturable=capturable)
+    return kind(
+        parameters, rate, betas, weight_decay=recipe.weight_decay, fused=True, capturable=capturable
+    )
 
 
 def _cosine(recipe: Recipe, step: int) -> float:
@@ -96,30 +163,59 @@ def _cosine(recipe: Recipe, step: int) -> float:
 
 
 def _mostly_foreground(
-    recipe: Recipe, rng: np.random.Generator, foreground: Indices, background: Indices
+    recipe: Recipe,
+    rng: np.random.Generator,
+    foreground: Indices,
+    background: Indices,
+    _hard: Indices,
 ) -> list[int]:
     size = recipe.batch_size
-    backgrounds = int(size * (1 - recipe.foreground_share) + 1e-6) if len(background) else 0
+    backgrounds = recipe.backgrounds if len(background) else 0
     return [*rng.choice(foreground, size - backgrounds), *rng.choice(background, backgrounds)]
 
 
-LOSSES: dict[str, Component[Loss]] = {"cross-entropy": Component(cross_entropy, "cross-entropy")}
-OPTIMISERS = {"adam": Component(_adam, "Adam (betas {adam_beta1} and {adam_beta2})")}
+def _with_hard_negatives(
+    recipe: Recipe,
+    rng: np.random.Generator,
+    foreground: Indices,
+    background: Indices,
+    hard: Indices,
+) -> list[int]:
+    chosen = _mostly_foreground(recipe, rng, foreground, background, hard)
+    for place in range(recipe.batch_size - recipe.backgrounds, recipe.batch_size):
+        if len(hard) and rng.random() < 0.5:
+            chosen[place] = rng.choice(hard)
+    return chosen
+
+
+LOSSES: dict[str, Component[Loss]] = {
+    "cross-entropy": Component(cross_entropy, "cross-entropy"),
+    "dice-cross-entropy": Component(dice_cross_entropy, "the sum of Dice loss and cross-entropy"),
+}
+BETAS = "betas {adam_beta1} and {adam_beta2}"
+OPTIMISERS = {
+    "adam": Component(partial(_adam, torch.optim.Adam), f"Adam ({BETAS}{{decay}})"),
+    "adamw": Component(partial(_adam, torch.optim.AdamW), f"AdamW ({BETAS}{{decay}})"),
+}
 SCHEDULES: dict[str, Component[Callable[[Recipe, int], float]]] = {
     "constant": Component(lambda recipe, _: recipe.learning_rate, "a rate of {learning_rate:g}"),
     "cosine": Component(_cosine, "a rate of {learning_rate:g} with warm-up and cosine decay"),
 }
+FOREGROUND = "{foreground_share:.0%} of them holding foreground"
 SAMPLINGS = {
-    "foreground": Component(_mostly_foreground, "{foreground_share:.0%} of them holding foreground")
+    "foreground": Component(_mostly_foreground, FOREGROUND),
+    HARD_NEGATIVES: Component(
+        _with_hard_negatives,
+        f"{FOREGROUND} and the rest drawn from all tissue, half of those from the false positives "
+        "found after each checkpoint",
+    ),
 }
-AUGMENTATIONS: dict[str, Component[Callable[[Images, np.random.Generator], Images]]] = {
-    "flips-rotations": Component(lambda images, _: images, "flipped and rotated patches")
+AUGMENTATIONS: dict[str, Component[Augmentation]] = {
+    "stain": Component(stain, "random amounts of haematoxylin and eosin")
 }
-"""What follows the flips and rotations, which every sample gets together with its context."""
 COMPONENTS: dict[str, Mapping[str, Component[Any]]] = {
     "loss": LOSSES,
     "optimiser": OPTIMISERS,
     "schedule": SCHEDULES,
     "sampling": SAMPLINGS,
-    "augmentation": AUGMENTATIONS,
 }

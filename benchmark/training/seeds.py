@@ -2,7 +2,7 @@
 
 import numpy as np
 
-INITIAL_WEIGHTS, STEP = 0, 1
+INITIAL_WEIGHTS, STEP, MINING = 0, 1, 2
 
 
 def stream(seed: int, *purpose: int) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from baselines.segmenter import Batch, Segmenter
 from benchmark.console import say
+from benchmark.training.augmentation import augment
 from benchmark.training.device import Device, first_line
 from benchmark.training.recipe import LOSSES, OPTIMISERS, Recipe
 
@@ -21,6 +22,7 @@ REPLAY_TOLERANCE = 0.05
 class Step:
     def __init__(self, model: Segmenter, recipe: Recipe, device: Device) -> None:
         self._model, self._device, self._rate = model, device, recipe.learning_rate
+        self._recipe = recipe
         criterion = LOSSES[recipe.loss].apply
         self._loss: Callable[[Batch], Tensor] = lambda batch: model.loss(batch, criterion)
         self._run: Callable[[dict[str, Tensor]], Tensor] = self._launch
@@ -61,8 +63,9 @@ class Step:
 
     def _launch(self, batch: dict[str, Tensor]) -> Tensor:
         self.optimiser.zero_grad()
+        batch = augment(self._device.send(batch), self._recipe)
         with self._device.autocast():
-            loss = self._loss(self._device.send(batch))
+            loss = self._loss(batch)
         loss.backward()
         self.optimiser.step()
         return loss.detach()

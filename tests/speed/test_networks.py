@@ -16,7 +16,7 @@ from benchmark.execution.prepare import Preparation
 from benchmark.experiment.options import RunOptions
 from benchmark.experiment.plan import make_plans
 from benchmark.inference.model import ModelPredictor
-from benchmark.scoring.tally import pooled_annotated
+from benchmark.scoring.tally import pooled_counts
 from benchmark.training.batches import PatchSet, TrainingBatches, load
 from benchmark.training.device import choose_devices
 from benchmark.training.features import SlideEncoder
@@ -154,7 +154,7 @@ def our_scoring(run, device):
     model, device = our_model(run, device)
     predictor = ModelPredictor(model, run.config.model.inputs(), device)
     patches = PatchSet(run.config.cohort.subset("test"), "tissue", run.config.model.inputs())
-    return lambda: pooled_annotated(predictor.patches(patches)).any() and len(patches)
+    return lambda: pooled_counts(predictor.patches(patches), "annotated").any() and len(patches)
 
 
 def encoding(run, device):
