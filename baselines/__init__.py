@@ -19,6 +19,7 @@ from baselines.context.modules import register_context
 from baselines.encoders import register_encoder
 from baselines.registry import Pretrained, register
 from baselines.scale import Scale
+from baselines.training_parts import register_augmentation, register_loss
 from gncaf import Bottleneck
 
 __all__ = [
@@ -27,9 +28,11 @@ __all__ = [
     "Scale",
     "register",
     "register_aggregator",
+    "register_augmentation",
     "register_context",
     "register_encoder",
     "register_fusion",
+    "register_loss",
     "register_mmseg",
     "register_monai",
 ]

@@ -66,7 +66,7 @@ def extensions(settings: Mapping[str, Any] | None = None) -> tuple[Extension, ..
     return tuple(
         _EXTENSIONS[setting, name]
         for setting, name in sorted(_EXTENSIONS)
-        if settings is None or settings.get(setting) == name
+        if settings is None or name in str(settings.get(setting)).split("+")
     )
 
 

@@ -76,7 +76,7 @@ def run(
     rows: str | Sequence[str] = (),
     seeds: int | Sequence[int] = (),
     scale: ScaleName | None = None,
-    recipe: RecipeName = "paper",
+    recipe: RecipeName | None = None,
     settings: Mapping[str, Any] | None = None,
     tune: Mapping[str, Sequence[Any]] | None = None,
     weights: Mapping[str, Location] | None = None,
@@ -102,7 +102,7 @@ def run(
         rows: Only these rows, by the first word of their label.
         seeds: By default, three at paper scale and one at demo scale.
         scale: By default, "paper" with `data` and "demo" without.
-        recipe: "paper" or "strong", for the rows that name none.
+        recipe: "paper" (the default) or "strong". Rows that name the other are left out.
         settings: Changes to the recipe and other defaults, such as `{"steps": 200}`.
         tune: Values to choose from on validation slides, such as `{"learning_rate": [1e-4, 3e-4]}`.
         weights: Local files of pretrained weights, by encoder or model.

@@ -15,6 +15,7 @@ import torch
 from pydantic import BaseModel
 
 from baselines.segmenter import Segmenter
+from baselines.training_parts import try_out
 from baselines.user_code import LIBRARY_DIGEST, Plugin
 from benchmark.console import ProgressCallback
 from benchmark.parallel import Failure
@@ -116,6 +117,7 @@ def _probe_model(
         return workspace.revisions(key(name, config.plugins_digest) if plugins else name)
 
     with suppress(Exception):  # Its run will show the error.
+        try_out(config.spec.extensions, config.classes)
         weights = initial_outputs(model := build())
         probe = probe._replace(bytes=sum(each.nbytes for each in model.state_dict().values()))
         if plugins:

@@ -33,7 +33,7 @@ class RunOptions(BaseModel):
     models: Texts = []
     rows: Texts = []
     seeds: Annotated[list[Annotated[int, Field(ge=0, le=MAX_SEED)]], BeforeValidator(_listed)] = []
-    recipe: RecipeName = "paper"
+    recipe: RecipeName | None = None
     settings: dict[str, Any] = {}
     tune: dict[str, Annotated[list[Any], BeforeValidator(_listed)]] = {}
     weights: dict[str, Path] = {}
@@ -54,7 +54,7 @@ class RunOptions(BaseModel):
     def as_typed(self) -> str:
         """The changes that tell one experiment from another, in words."""
         changes = {**self.settings, **{name: file.name for name, file in self.weights.items()}}
-        if self.recipe != "paper":
+        if self.recipe not in (None, "paper"):
             changes = {"recipe": self.recipe} | changes
         changes |= {name: " / ".join(map(str, values)) for name, values in self.tune.items()}
         return as_typed(changes | ({"folds": self.folds} if self.folds else {}))

@@ -73,7 +73,8 @@ class Plan:
     """One table. Names and settings are checked on construction, before any slide is opened."""
 
     def __init__(self, suite: Suite, options: RunOptions, sources: Sources, prober: Prober) -> None:
-        self.suite, self.options, self.sources, self.prober = suite, options, sources, prober
+        self.suite = suite.under(options.recipe)
+        self.options, self.sources, self.prober = options, sources, prober
         self.workspace = prober.workspace
         self.seeds = list(dict.fromkeys(options.seeds or DEFAULT_SEEDS[options.scale]))
         self.cohorts: list[Cohort] = []

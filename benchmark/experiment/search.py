@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
+from baselines.extensions import extensions
 from benchmark.errors import UserError
 from benchmark.experiment.config import Run, RunConfig
 from benchmark.storage import key
@@ -53,6 +54,11 @@ def grid_of(asked: Mapping[str, Sequence[Any]], fixed: Mapping[str, Any]) -> Gri
                 "Leave out one of the two."
             )
         grid[name] = sorted({getattr(Recipe.at("paper", {name: each}), name) for each in values})
+        if any(extensions({name: value}) for value in grid[name]):
+            raise UserError(
+                f"--tune: a plugin's {name} cannot be a candidate, since folds that chose other "
+                "code could not be pooled. Give it with --set."
+            )
         if len(grid[name]) < 2:
             raise UserError(f"--tune: {name} needs two or more values. For one, use --set.")
     if (count := math.prod(map(len, grid.values()))) > MAX_CANDIDATES:

@@ -66,6 +66,12 @@ class Suite(Strict):
         """One suite for each of its tables."""
         return [find_suite(name) for name in self.tables] or [self]
 
+    def under(self, recipe: RecipeName | None) -> Self:
+        """The suite without the rows that name another recipe."""
+        if not (rows := tuple(r for r in self.rows if not recipe or r.recipe in (None, recipe))):
+            raise UserError(f"--recipe {recipe}: every row of {self.name} names another recipe.")
+        return self.model_copy(update={"rows": rows})
+
     @model_validator(mode="after")
     def _has_content(self) -> Self:
         if bool(self.rows) == bool(self.tables) or (self.tables and self.settings):

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from baselines.losses import IGNORED
-from benchmark.training.recipe import AFFINE, AUGMENTATIONS, Recipe
+from baselines.training_parts import AFFINE, AUGMENTATIONS
+from benchmark.training.recipe import Recipe
 from benchmark.training.symmetries import PICTURES
 
 AFFINE_SHARE, MAX_ZOOM, MAX_ANGLE = 0.3, 1.25, math.pi / 4

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -12,15 +11,13 @@ from numpy.typing import NDArray
 from pydantic import Field, ValidationInfo, field_validator
 from torch import Tensor
 
-from baselines.augmentations import Augmentation, stain
-from baselines.losses import Loss, cross_entropy, dice_cross_entropy
 from baselines.options import Options
+from baselines.training_parts import AFFINE, AUGMENTATIONS, FLIPS, LOSSES, Component
 from benchmark.scoring.names import Scope
 
-Function = TypeVar("Function")
 Indices = NDArray[np.int64]
 WARM_UP_SHARE = 0.05
-FLIPS, AFFINE, HARD_NEGATIVES = "flips-rotations", "affine", "hard-negatives"
+HARD_NEGATIVES = "hard-negatives"
 
 
 class Recipe(Options):
@@ -99,7 +96,9 @@ class Recipe(Options):
         words = {
             kind: " or ".join(components[name].words.format_map(fields) for name in values[kind])
             for kind, components in COMPONENTS.items()
+            if kind != "loss"  # A plugin's words are no template.
         }
+        words["loss"] = " or ".join(LOSSES[name].words for name in values["loss"])
         sentences = [
             "They were trained with {loss} and their own auxiliary losses for {steps:,} steps of "
             "{optimiser} at {schedule}, on batches of {batch_size} flipped and rotated patches, "
@@ -135,13 +134,6 @@ _FURTHER_SENTENCES: dict[str, Callable[[str], str | None]] = {
     "augmentation": _augmentation_sentence,
     "checkpoint_scope": {"tissue": "Checkpoints were compared on all validation tissue."}.get,
 }
-
-
-@dataclass(frozen=True)
-class Component(Generic[Function]):
-    apply: Function
-    words: str
-    """For the methods paragraph. It may name the recipe's settings in braces."""
 
 
 def _adam(
@@ -188,10 +180,6 @@ def _with_hard_negatives(
     return chosen
 
 
-LOSSES: dict[str, Component[Loss]] = {
-    "cross-entropy": Component(cross_entropy, "cross-entropy"),
-    "dice-cross-entropy": Component(dice_cross_entropy, "the sum of Dice loss and cross-entropy"),
-}
 BETAS = "betas {adam_beta1} and {adam_beta2}"
 OPTIMISERS = {
     "adam": Component(partial(_adam, torch.optim.Adam), f"Adam ({BETAS}{{decay}})"),
@@ -209,9 +197,6 @@ SAMPLINGS = {
         f"{FOREGROUND} and the rest drawn from all tissue, half of those from the false positives "
         "found after each checkpoint",
     ),
-}
-AUGMENTATIONS: dict[str, Component[Augmentation]] = {
-    "stain": Component(stain, "random amounts of haematoxylin and eosin")
 }
 COMPONENTS: dict[str, Mapping[str, Component[Any]]] = {
     "loss": LOSSES,

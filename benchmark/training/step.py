@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from baselines.segmenter import Batch, Segmenter
+from baselines.training_parts import LOSSES
 from benchmark.console import say
 from benchmark.training.augmentation import augment
 from benchmark.training.device import Device, first_line
-from benchmark.training.recipe import LOSSES, OPTIMISERS, Recipe
+from benchmark.training.recipe import OPTIMISERS, Recipe
 
 WARM_UP_STEPS = 3
 REPLAY_TOLERANCE = 0.05

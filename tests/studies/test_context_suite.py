@@ -94,3 +94,8 @@ def test_costs_count_the_frozen_encoder_and_show_what_was_not_recorded(results):
     assert alone == "40 0 40 30 0 30 24 0 24"
     assert gncaf == "60 300 360 30 120 150 36 1.5 37.5"  # 180 patches at half a second.
     assert unrecorded == "80 – – – – – 48 – –"
+
+
+def test_a_recipe_keeps_only_its_own_rows(workspace):
+    [plan] = plans_for("context", RunOptions(scale="paper", recipe="strong"), workspace)
+    assert [row.settings.recipe.optimiser for row in plan.rows] == ["adamw"] * 12

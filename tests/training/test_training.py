@@ -11,6 +11,7 @@ from torch import nn
 
 from baselines.losses import cross_entropy
 from baselines.registry import find_model
+from baselines.training_parts import LOSSES, Component
 from benchmark.datasets.store import SlidePatches, View, feature_file
 from benchmark.errors import UserError
 from benchmark.execution.prepare import Preparation
@@ -26,7 +27,6 @@ from benchmark.scoring.training_log import read_log
 from benchmark.training import checkpoints, features
 from benchmark.training.batches import PatchSet, TrainingBatches
 from benchmark.training.device import Device
-from benchmark.training.recipe import LOSSES, Component
 from benchmark.training.settings import EncoderOptions, Settings
 from benchmark.training.sources import Sources
 from benchmark.training.step import Step
