@@ -1,7 +1,6 @@
 """The context map: convolutions over the grid of patch features, which keep its geometry."""
 
 import math
-import os
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +9,7 @@ from baselines.context.modules import register_context
 from baselines.scale import Scale
 from baselines.upsampling import resize_bilinear
 
-V = os.environ.get("VARIANT", "").split(",")
-CHANNELS = 96 if "c96" in V else 64
+CHANNELS, DROPOUT = 64, 0.3
 
 
 class TissueNorm(nn.Module):
@@ -44,19 +42,18 @@ class Layer(nn.Module):
         super().__init__()
         self.kept = slice(None) if padding else slice(1, -1)
         self.convolve = nn.Conv2d(CHANNELS, CHANNELS, 3, padding=padding, bias=False)
-        self.norm = nn.LayerNorm(CHANNELS) if "ln" in V else TissueNorm(CHANNELS)
+        self.norm = TissueNorm(CHANNELS)
 
     def forward(self, cells: Tensor, tissue: Tensor) -> tuple[Tensor, Tensor]:
         change = self.convolve(cells.movedim(3, 1)).movedim(1, 3)
         cells, tissue = cells[:, self.kept, self.kept], tissue[:, self.kept, self.kept]
-        change = self.norm(change) if "ln" in V else self.norm(change, tissue)
-        return (cells + change.relu()) * tissue, tissue
+        return (cells + self.norm(change, tissue).relu()) * tissue, tissue
 
 
 @register_context(
     "context-map",
     title="Context map",
-    hops=4 if "h4" in V else 3,
+    hops=3,
     square=True,
     fine_hops=1,
     description="The context map laid {features} within {hops} rows and columns on their grid, "
@@ -87,7 +84,7 @@ class ContextMap(nn.Module):
         self.register_buffer("to_tokens", _over_patch(side), persistent=False)
         self.register_buffer("to_pixels", _over_patch(scale.size), persistent=False)
         self.project = nn.Linear(feature_width, CHANNELS)
-        self.drop = nn.Dropout(0.3 if "drop" in V else 0.0)
+        self.drop = nn.Dropout(DROPOUT)
         # Only the central 3 × 3 cells are read, so each later layer can lose a ring.
         self.layers = nn.ModuleList(Layer(padding=int(depth == 0)) for depth in range(hops))
         self.project_fine = nn.Linear(fine_width, CHANNELS) if fine_width else None
@@ -110,9 +107,8 @@ class ContextMap(nn.Module):
         cells = resize_bilinear(cells.movedim(3, 1), (6, 6)).movedim(1, 3)
         tissue = _tiled(tissue[:, :, :, None, None].expand(-1, -1, -1, 2, 2, -1))
         if self.project_fine:
-            cells = cells + _tiled(
-                self.drop(self.project_fine(fine))[:, self.inner].unflatten(1, (3, 3))
-            )
+            quarters = self.drop(self.project_fine(fine))
+            cells = cells + _tiled(quarters[:, self.inner].unflatten(1, (3, 3)))
         cells, _ = self.last(cells * tissue, tissue)
         under = _resampled(self.output(cells), self.to_tokens)
         return tokens + under.flatten(2).mT, cells
