@@ -1,6 +1,9 @@
 """Doing one run, from its first step to its result file."""
 
+from contextlib import suppress
+
 from filelock import Timeout
+from torch import OutOfMemoryError
 
 from baselines.segmenter import Segmenter
 from baselines.user_code import LIBRARY_DIGEST
@@ -110,7 +113,8 @@ def _train(run: Run, model: Segmenter, device: Device, progress: ProgressCallbac
     record.parameters = sum(parameter.numel() for parameter in model.parameters())
     record.flops = count_flops(model, device.send(config.model.example_batch(1)))
     if (source := config.model.frozen_encoder) and source.encoder:
-        record.encoder_cost = encoder_cost(source, device, run.workspace.cache)
+        with suppress(OutOfMemoryError):  # A finished training is worth more than this figure.
+            record.encoder_cost = encoder_cost(source, device, run.workspace.cache)
     record.save(folder / RECORD_FILE)
 
 

@@ -190,7 +190,7 @@ SCHEDULES: dict[str, Component[Callable[[Recipe, int], float]]] = {
     "cosine": Component(_cosine, "a rate of {learning_rate:g} with warm-up and cosine decay"),
 }
 FOREGROUND = "{foreground_share:.0%} of them holding foreground"
-SAMPLINGS = {
+SAMPLINGS: dict[str, Component[Callable[..., list[int]]]] = {
     "foreground": Component(_mostly_foreground, FOREGROUND),
     HARD_NEGATIVES: Component(
         _with_hard_negatives,
