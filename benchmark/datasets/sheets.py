@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from benchmark.datasets.naming import patient_key
 from benchmark.errors import UserError, reading
 from benchmark.text import from_text
 
@@ -25,9 +26,18 @@ HEADINGS = {
     "mpp": ("mpp",),
     "split": ("split",),
     "fold": ("fold",),
-    **{flag: (flag,) for flag in ("include", "exclude", "negative", "partial")},
+    "include": ("include", "included"),
+    "exclude": ("exclude", "excluded"),
+    "negative": ("negative",),
+    "partial": ("partial",),
 }
 """For each column, the headings that mean it. The first that a table has is used."""
+RECORD_HEADINGS = (
+    *("patientid", "patientno", "patientnumber", "mrn"),
+    *("subjectid", "participantid", "donorid"),
+)
+"""A number that stands beside a patient's name, and shows when the name is spelled in two ways."""
+DELIMITERS = ",;\t|"
 SUBSET_HEADINGS = {
     "train": ("train", "training"),
     "validation": ("validation", "val", "valid"),
@@ -63,7 +73,8 @@ def read_sheet(
     own = {column: (_plain(heading),) for column, heading in named.items()}
     meanings = {
         column: tuple(name for name in names if (name,) not in own.values())
-        for column, names in HEADINGS.items()
+        for column, names in (HEADINGS | {"record": RECORD_HEADINGS}).items()
+        if column != "record" or "patient" not in own
     } | own
     with reading(path, "a table (CSV in UTF-8, or xlsx)"):
         _check_size(path.stat().st_size)
@@ -80,10 +91,25 @@ def read_sheet(
     sheet = max(sheets, key=lambda sheet: len(sheet.columns) + len(sheet.unused))
     for number, row in sheet.rows.items():
         if "" in row:
-            raise sheet.error(number, f"{row['']!r} lies under no heading. Is a comma unquoted?")
+            raise sheet.error(number, row[""])
         if row.get("slide") == "":
             raise sheet.error(number, "the slide is blank")
+    _check_records(sheet)
     return sheet
+
+
+def _check_records(sheet: Sheet) -> None:
+    names: dict[str, str] = {}
+    for number, row in sheet.rows.items():
+        record, name = patient_key(row.get("record", "")), row.get("patient", "")
+        if record in BLANK or patient_key(name) in BLANK:
+            continue
+        if patient_key(earlier := names.setdefault(record, name)) != patient_key(name):
+            raise sheet.error(
+                number,
+                f"the patients {earlier!r} and {name!r} have one number, {row['record']}. "
+                "Spell them alike, or correct the number",
+            )
 
 
 def _plain(heading: str) -> str:
@@ -97,7 +123,7 @@ def _check_size(size: int) -> None:
 
 def _delimited(path: Path) -> Iterator[Cells]:
     text = path.read_text(encoding="utf-8-sig")
-    for delimiter in ",;\t|":
+    for delimiter in DELIMITERS:
         rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         yield list(islice(rows, MAX_ROWS + 1))
 
@@ -151,6 +177,16 @@ def _subset_columns(headings: list[str]) -> dict[str, int]:
     return subsets | index | _places(headings, HEADINGS)
 
 
+def _quoting_fault(path: Path, cells: list[str], width: int) -> str | None:
+    if overflow := "".join(cell.strip() for cell in cells[width:]):
+        return f"{overflow!r} lies under no heading. Is a comma unquoted?"
+    if width > 1 and path.suffix.lower() != ".xlsx":
+        for line in (line for cell in cells for line in cell.split("\n")[1:]):
+            if width - 1 in map(line.count, DELIMITERS):
+                return f'a quotation mark (") takes in the row {line!r}. Close or delete the mark'
+    return None
+
+
 def _under_header(
     path: Path, cells: Cells, columns_of: Callable[[list[str]], dict[str, int]]
 ) -> Sheet | None:
@@ -166,8 +202,8 @@ def _under_header(
             row = [from_text(cell).strip() for cell in line]
             if any(row) and row != [from_text(cell).strip() for cell in header]:
                 rows[number] = {column: "".join(row[i : i + 1]) for column, i in places.items()}
-                if overflow := "".join(row[len(header) :]):
-                    rows[number][""] = overflow
+                if fault := _quoting_fault(path, line, len(header)):
+                    rows[number][""] = fault
         unused = [
             cell.strip()
             for i, cell in enumerate(header)

@@ -26,6 +26,7 @@ def read_imagescope(root: Element) -> Drawing:
         outlines = list(_outlines(layer, drawing))
         holes = [outline for region, outline in outlines if _is_negative(region)]
         tree = shapely.STRtree(holes)
+        surrounded = _surrounded(holes, [area for each, area in outlines if not _is_negative(each)])
         layer_texts = texts(
             each.get("Value") or each.get("Name")
             for each in layer.findall("Attributes/Attribute")
@@ -34,13 +35,32 @@ def read_imagescope(root: Element) -> Drawing:
         for region, area in outlines:
             if _is_negative(region):
                 continue
-            # A hole larger than the area surrounds it: the area is an island in that hole.
-            cuts = [holes[i] for i in tree.query(area) if holes[i].area < area.area]
+            cuts = [
+                holes[i] for i in tree.query(area) if not _is_island(area, holes[i], surrounded[i])
+            ]
             kept = area.difference(shapely.union_all(cuts)) if cuts else area
             values = (each.get("Value") for each in region.iter("Attribute"))
             own = texts([region.get("Text"), *values])
             drawing.add(kept, layer.get("Name"), _colour(layer), own, layer_texts)
     return drawing
+
+
+def _surrounded(holes: list[BaseGeometry], areas: list[BaseGeometry]) -> list[bool]:
+    """Whether each hole lies mostly in a larger area."""
+    tree = shapely.STRtree(areas)
+    return [
+        any(areas[i].area > hole.area and _mostly_in(hole, areas[i]) for i in tree.query(hole))
+        for hole in holes
+    ]
+
+
+def _is_island(area: BaseGeometry, hole: BaseGeometry, is_surrounded: bool) -> bool:
+    """A larger negative region that only overlaps an area, on open tissue, still cuts it."""
+    return hole.area >= area.area and (is_surrounded or hole.covers(area))
+
+
+def _mostly_in(inner: BaseGeometry, outer: BaseGeometry) -> bool:
+    return bool(inner.intersection(outer).area > inner.area / 2)
 
 
 def _outlines(layer: Element, drawing: Drawing) -> Iterator[tuple[Element, BaseGeometry]]:

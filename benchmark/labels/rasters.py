@@ -21,6 +21,8 @@ Image.MAX_IMAGE_PIXELS = None  # `check_size` sets the limit, before anything is
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 IMAGE_STARTS = (*TIFF_STARTS, b"\x89PNG", b"BM")
 LOSSY = "it is compressed as JPEG, which changes values. Save it without loss, as PNG or TIFF"
+BILEVEL = np.array([[0, 0, 0, 255], [255, 255, 255, 255]], np.uint8)
+"""Programs save a black and white picture with one bit a pixel, and 1 is then white."""
 
 
 class Raster(ABC):
@@ -95,7 +97,9 @@ class _Picture(Raster):
                 raise ValueError(f"it has {frames} frames. Save one image, or a TIFF of planes")
             if not self.planes and ";16B" in str(image.tile[0].args):  # Pillow drops 8 of them.
                 raise ValueError("its colours have 16 bits. Save it with 8, or in grey")
-            if image.mode == "P":
+            if image.mode == "1":
+                self.palette = BILEVEL
+            elif image.mode == "P":
                 image.apply_transparency()
                 self.palette = np.zeros((256, 4), np.uint8)
                 colours = np.reshape(image.getpalette("RGBA") or [], (-1, 4))
@@ -150,6 +154,9 @@ class _Tiff(Raster):
         if first.photometric == PHOTOMETRIC.PALETTE and count == 1:
             colours = first.colormap.T >> (8 if first.colormap.max() > 255 else 0)
             self.palette = np.insert(colours, 3, 255, axis=1).astype(np.uint8)
+        elif first.bitspersample == 1 and count == 1:
+            # Also under MINISWHITE, which tifffile writes for any array of booleans.
+            self.palette = BILEVEL
 
     def _plane_names(self) -> list[str]:
         if ome := self._file.ome_metadata:

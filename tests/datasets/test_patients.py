@@ -223,3 +223,38 @@ def test_split_prints_the_hash_that_results_carry(root, workspace, tmp_path, cap
     table(make_cohort(root, slides=4) / "manifest.csv", "slide,patient", ["Ann", "Bo", "Cy", "Cy"])
     split([str(root)], tmp_path / "split.csv", workdir=workspace.root)
     assert describe_cohort(load(root, workspace)).split_hash in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("mark", "_.")
+def test_a_barcode_needs_no_hyphens(mark):
+    slides = dict.fromkeys(name.replace("-", mark) for name in BARCODES)
+    assert identified(slides) == ([name[:12] for name in BARCODES], "")
+    assert identified({"tcga-he-2021-7".replace("-", mark): None}) == ([None], "")
+
+
+def test_a_patterns_brackets_never_part_a_patient_silently():
+    slides = dict.fromkeys(f"P{patient}_{block}" for patient in "123" for block in "AB")
+    patients = [slide[:2] for slide in slides]
+    assert "(?P<patient>…)" in identified(slides, pattern=r"^(P\d+)_\w")[1]
+    for pattern in (r"^(?P<patient>P\d+)_\w", r"^(P\d+)", r"(P|Q)\d"):
+        assert identified(slides, pattern=pattern) == (patients, "")
+    assert identified(slides, pattern=r"^(?:P\d+)_\w") == (list(slides), "")
+
+
+@pytest.mark.parametrize("heading", ["Patient", "Patient name"])
+def test_two_names_with_one_record_number_block(root, workspace, heading):
+    make_cohort(root, slides=6)
+    rows = ["Ada Quill,1", "ADA QUILL,1", "Bo,2", "Bo,", "Cy,", "Di,3"]
+    table(root / "manifest.csv", f"slide,{heading},MRN", rows)
+    assert not load(root, workspace).blocked
+    table(root / "manifest.csv", f"slide,{heading},MRN", ["A. Quill,1", *rows[1:]])
+    assert "'A. Quill' and 'ADA QUILL' have one number" in load(root, workspace).obstacles()
+
+
+@pytest.mark.parametrize(("first", "third"), [('"faint', ""), ('"', '"')])
+def test_a_stray_quotation_mark_hides_no_rows(root, workspace, first, third):
+    make_cohort(root, slides=6)
+    table(root / "manifest.csv", "slide,excluded,notes", [f"no,{first}", "yes,", f"no,{third}"])
+    assert "takes in the row 's1,yes,'" in load(root, workspace).obstacles()
+    table(root / "manifest.csv", "slide,excluded,notes", ['no,"faint,\nand torn"', "yes,"])
+    assert [entry.id for entry in load(root, workspace).entries] == ["s0", "s2", "s3", "s4", "s5"]

@@ -214,3 +214,21 @@ def test_inspect_tells_a_mask_in_colour_from_a_slide(tmp_path):
     assert inspect_file(mask, card, None) == {"areas": {"tumour": 100}}
     assert inspect_file(mask, None, slide) == {"areas": {"#ff0000": 100}}
     assert inspect_file(slide, card, None)["width"] == 64
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "bmp"])
+@pytest.mark.parametrize(
+    ("meanings", "black", "white"),
+    [
+        ({}, 0, 1),
+        ({IGNORE: ["255"]}, 0, 1),
+        ({2: ["#ffffff"]}, 0, 2),
+        ({2: ["255"]}, 0, 2),
+        ({2: ["1"]}, 0, 2),
+        ({0: ["#ffffff"], 1: ["#000000"]}, 1, 0),
+    ],
+)
+def test_one_bit_is_black_or_white(tmp_path, suffix, meanings, black, white):
+    Image.fromarray(TRUTH > 0).save(path := tmp_path / f"a.{suffix}")
+    class_map = ClassMap(["background", "tumour", "stroma"], meanings)
+    np.testing.assert_array_equal(read(path, class_map), np.where(TRUTH > 0, white, black))

@@ -67,6 +67,12 @@ def test_an_island_in_a_hole_is_kept(tmp_path, name):
     assert raster(labels).sum() == 8500
 
 
+@pytest.mark.parametrize("side", [100, 300])
+def test_a_negative_region_of_any_size_cuts_what_it_overlaps(tmp_path, side):
+    regions = region(OUTER) + region(square(50, 0, side), negative=1)
+    assert outlines(tmp_path / "a.xml", IMAGESCOPE.format(regions)).areas() == {"tumour": 5000}
+
+
 def test_a_bow_tie_keeps_both_halves(tmp_path):
     labels = outlines(
         tmp_path / "a.xml", asap(("tumour", [(0, 0), (100, 100), (100, 0), (0, 100)]))

@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery.files import Entry
 from benchmark.datasets.discovery.manifest import Manifest
-from benchmark.datasets.naming import first_match, patient_key
-from benchmark.datasets.splits import Split, Subset
+from benchmark.datasets.naming import patient_key
+from benchmark.datasets.splits import SUBSETS, Split, Subset
 from benchmark.datasets.validation.problems import Problem
 from benchmark.text import counted, some
 
@@ -20,6 +20,8 @@ BARCODE = re.compile(
     re.IGNORECASE,
 )
 """The part of a TCGA, CPTAC or GTEx barcode that stands for the patient."""
+RESPELLED = re.compile(r"tcga[_.][a-z\d]{2}[_.][a-z\d]{4}(?=[_.]\d\d[a-z])", re.IGNORECASE)
+"""A sample's barcode whose hyphens a program has replaced."""
 MANGLED = re.compile(r"\d[.,]\d+E\+\d+|#[A-Z/0]+[!?]")
 """A long number that a spreadsheet has rounded, or a formula's error."""
 
@@ -54,10 +56,11 @@ def identify(
         sources.append(f"the `patient` pattern of {card.file}")
     meant_for_all = " or ".join(sources)
     listed = {entry.id: entry.patient for entry in entries if entry.has_patient}
-    cut = {e.id: name for e in entries if (name := first_match(card.patient, e.id))}
+    found = {e.id: m for e in entries if (m := re.search(card.patient or "", e.id, re.IGNORECASE))}
+    cut = {s: name for s, m in found.items() if (name := m.groupdict().get("patient", m[0]))}
     patients = _normalised(_completed(listed, _normalised(cut)))
     slides = {entry.id for entry in entries}
-    problems: list[Problem] = []
+    problems = list(_doubtful_group(found, patients, listed, card))
     for path, split in splits.items():
         named = _normalised({s: name for s, name in named_in(split).items() if s in slides})
         problems += _disagreements(patients, " or ".join(sources), named, str(path))
@@ -65,7 +68,7 @@ def identify(
             sources.append(str(path))
         patients = _completed(patients, named)
     source = " or ".join(sources)
-    barcodes = {e.id: code for e in entries if (code := barcode_patient(e.path.name))}
+    barcodes = {e.id: code for e in entries if (code := _barcode_of_file(e.path.name))}
     problems += _against_barcodes(patients, source, barcodes)
     patients = _normalised(_completed(patients, barcodes))
     problems += _doubtful_names(patients, source)
@@ -115,6 +118,31 @@ def unknown_patients(entries: Sequence[Entry]) -> str | None:
         f"{which}, and one patient may be in two subsets. To keep patients apart, "
         "list them in a manifest.csv with the columns slide and patient."
     )
+
+
+def _barcode_of_file(name: str) -> str | None:
+    return barcode_patient(RESPELLED.sub(lambda code: re.sub("[_.]", "-", code[0]), name))
+
+
+def _doubtful_group(
+    found: Mapping[str, re.Match[str]], patients: Patients, listed: Patients, card: Card
+) -> Iterator[Problem]:
+    """The whole match is the patient, but many people expect the first group to be."""
+    groups = {
+        slide: patient_key(match[1])
+        for slide, match in found.items()
+        if match.re.groups and match[1] and "patient" not in match.re.groupindex
+        if slide not in listed and not barcode_patient(match[0])
+    }
+    numbered = {name for name in groups.values() if re.search(r"\d", name)}
+    if len(numbered) >= len(SUBSETS) and (pair := next(_divided(groups, patients), None)):
+        other, slide = pair
+        yield Problem(
+            slide,
+            f"The `patient` pattern of {card.file} gives it and {other} two patients, as the whole "
+            f"match counts, though its brackets hold {found[slide][1]!r} for both. Write them as "
+            "(?P<patient>…) if they hold the patient, and as (?:…) if not.",
+        )
 
 
 def _normalised(patients: Patients) -> Patients:
