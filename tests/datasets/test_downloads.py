@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.files import CARD, asap, load, problems, square, tumour_slide, write
+from support.files import CARD, asap, load, square, tumour_slide, write
 from support.providers import md5, serving, zipped
 
 from benchmark.datasets.card import built_in_card, find_card
@@ -83,6 +83,7 @@ def serve_starter(server, folder, number):
         (["cut"], [None, HALF], [1]),
         (["cut", "whole"], [None, HALF], [1]),
         (["cut", "shifted"], [None, HALF, None], [1, 2]),
+        (["cut", "page"], [None, HALF, HALF], [1, 2]),
         (["flipped"], [None, None], []),
         (["cut", "flipped"], [None, HALF, None], [1]),
         ([503, (429, 40), 500, (503, "soon")], [None] * 5, [1, 40, 4, 8]),
@@ -111,7 +112,8 @@ def test_a_file_that_fails_is_not_kept_and_the_others_are(server, get, root, fau
     server.add_gdc("b.svs", b"b")
     with pytest.raises(UserError, match=rf"(?s){SLIDE}.*{cause}.*By hand.*portal\.gdc"):
         get()
-    assert visible(root) == ["slides/b.svs"] and len(server.ranges(path)) == len(faults)
+    assert visible(root) == ["dataset.toml", "slides/b.svs"]
+    assert len(server.ranges(path)) == len(faults)
     assert get().downloaded == 1
 
 
@@ -119,7 +121,7 @@ def test_the_next_command_resumes(server, get, root):
     server.faults[path := server.add_gdc(SLIDE, CONTENT)] = ["cut", 403]
     with pytest.raises(UserError, match="403"):
         get()
-    assert visible(root) == []
+    assert visible(root) == ["dataset.toml"]
     get()
     assert server.ranges(path) == [None, HALF, HALF]
     assert (root / "slides" / SLIDE).read_bytes() == CONTENT
@@ -188,7 +190,11 @@ def test_slides_that_the_gdc_lacks_or_has_in_two_forms_are_named(server, get, ro
     server.add_gdc(double, b"b")
     with pytest.raises(UserError, match=f"(?s)296 files.*{lacking}: .*no file.*{double}: .*differ"):
         get("tcga-kirc")
-    assert visible(root) == ["data.zip", *(f"slides/{name}" for name in others[-3:])]
+    assert visible(root) == [
+        "data.zip",
+        "dataset.toml",
+        *(f"slides/{name}" for name in others[-3:]),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -291,10 +297,64 @@ def test_some_of_camelyon16_is_a_cohort_of_its_own(server, get, root, tmp_path, 
     assert not cohort.blocked and cohort.card.title == "CAMELYON16 (3 of 399 slides)"
     record = describe_cohort(cohort)
     assert CohortRecord.model_validate_json(record.model_dump_json()).is_subset
-    assert get("camelyon16").dataset == "camelyon16"
-    assert not find_card(str(root)).is_subset
+    with pytest.raises(UserError, match="No source lists 395 of the 399 slides"):
+        get("camelyon16")
+    assert find_card(str(root)) == cohort.card
     assert not (root / "images/normal_086.tif").exists()
-    assert "slides that were not found" in problems(load(f"camelyon16={root}", workspace))
+    get("camelyon16", slides=["*"])
+    assert find_card(str(root)).title == "CAMELYON16 (4 of 399 slides)"
+
+
+def test_outlines_that_the_listing_lacks_come_from_the_bucket(server, get, root):
+    server.add_listing("/CAMELYON16", {f"images/tumor_00{n}.tif": b"a" for n in range(1, 6)})
+    outlines = {f"annotations/tumor_00{n}.xml": b"outline %d" % n for n in range(1, 6)}
+    server.files |= {f"/CAMELYON16/{path}": content for path, content in outlines.items()}
+    server.faults["/CAMELYON16/annotations/tumor_005.xml"] = ["flipped"]
+    assert get("camelyon16", slides=["*"]).downloaded == 10
+    assert {path: (root / path).read_bytes() for path in outlines} == outlines
+
+
+def test_an_unfinished_download_does_not_pass_for_the_cohort(server, get, root):
+    server.add_gdc("b.svs", b"b")
+    path, seen = server.add_gdc(SLIDE, b"a"), []
+    for _ in range(2):  # The second time, a slide of the finished cohort has been damaged.
+        server.faults[path] = [403]
+        with pytest.raises(UserError, match="403"):
+            get()
+        seen.append(find_card(f"tcga-coad={root}"))
+        assert get().dataset == "tcga-coad" and not find_card(str(root)).is_subset
+        write(root / "slides" / SLIDE, "damaged")
+    assert {(card.name, card.is_subset) for card in seen} == {("tcga-coad-subset-unfinished", True)}
+
+
+def test_slides_that_join_a_subset_are_verified_and_get_their_outlines(server, get, root):
+    kinds = ("images/tumor_00{}.tif", "annotations/tumor_00{}.xml")
+    server.add_listing("/CAMELYON16", {k.format(n): b"whole" for k in kinds for n in (1, 2, 3)})
+    write(root / "images/tumor_002.tif", "who")
+    get("camelyon16", slides=["tumor_001"])
+    assert find_card(str(root)).include == ("tumor_001", "tumor_002")
+    assert [(root / kind.format(2)).read_text() for kind in kinds] == ["whole"] * 2
+
+
+def test_a_slide_put_there_by_hand_must_be_one_of_the_gdcs_namesakes(server, get, root):
+    server.add_gdc(SLIDE, b"one")
+    server.add_gdc(SLIDE, b"two")
+    write(root / "slides" / SLIDE, "six")
+    with pytest.raises(UserError, match="is none of them"):
+        get()
+    write(root / "slides" / SLIDE, "two")
+    assert get().files == [root / "slides" / SLIDE]
+
+
+def test_a_full_page_without_a_total_is_not_the_whole_list(server, get, monkeypatch):
+    def search(query, stated=server.search):
+        return json.dumps({"data": {"hits": json.loads(stated(query))["data"]["hits"]}}).encode()
+
+    monkeypatch.setattr("benchmark.datasets.downloads.providers.GDC_PAGE", 3)
+    server.search = search
+    for number in range(7):
+        server.add_gdc(f"{number}.svs", b"a")
+    assert get().downloaded == 7
 
 
 def test_a_subset_grows_under_new_names_until_it_is_whole(server, get, root, tmp_path, workspace):

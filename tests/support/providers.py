@@ -29,7 +29,8 @@ class Providers(ThreadingHTTPServer):
     """`faults[path]` says what goes wrong with the next GETs of a path, one item for each:
 
     a status, or a status and its Retry-After; "cut", to hang up after half of the body; "whole",
-    to ignore the range; "shifted", to send another range; "flipped", to change a byte.
+    to ignore the range; "shifted", to send another range; "flipped", to change a byte;
+    "page", to send a web page.
     """
 
     def __init__(self):
@@ -62,6 +63,19 @@ class Providers(ThreadingHTTPServer):
         self.files |= {f"{folder}/{name}": content for name, content in files.items()}
         lines = "".join(f"{md5(content)} *{name}\n" for name, content in files.items())
         self.files[f"{folder}/checksums.md5"] = lines.encode()
+
+    def list_bucket(self, query):
+        """As S3's ListObjectsV2, two keys at a time. Keys with a 2 were uploaded in parts."""
+        keys = sorted(path[1:] for path in self.files if path[1:].startswith(query["prefix"][0]))
+        end = int(query.get("continuation-token", [0])[0]) + 2
+        body = f"<NextContinuationToken>{end}</NextContinuationToken>" if keys[end:] else ""
+        for key in keys[end - 2 : end]:
+            content = self.files[f"/{key}"]
+            tag = f"{'0' * 32}-2" if "2" in key else md5(content)
+            body += f"<Contents><Key>{key}</Key><ETag>&quot;{tag}&quot;</ETag>"
+            body += f"<Size>{len(content)}</Size></Contents>"
+        space = "http://s3.amazonaws.com/doc/2006-03-01/"
+        return f'<ListBucketResult xmlns="{space}">{body}</ListBucketResult>'.encode()
 
     def ranges(self, path):
         return [asked for each, asked in self.log if each == path]
@@ -96,8 +110,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.begin(fault[0], {"Retry-After": fault[1]})
         if len(self.requestline) > LONGEST_REQUEST_LINE:
             return self.begin(414, {})
-        is_search = path == "/files"
-        content = server.search(parse_qs(address.query)) if is_search else server.files.get(path)
+        if fault == "page":
+            self.begin(200, {"Content-Type": "text/html", "Content-Length": 6})
+            return self.wfile.write(b"<html>")
+        answer = {"/files": server.search, "/": server.list_bucket}.get(path)
+        content = answer(parse_qs(address.query)) if answer else server.files.get(path)
         if content is None:
             return self.begin(404, {})
         status, headers = 200, {}

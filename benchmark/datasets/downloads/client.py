@@ -113,7 +113,7 @@ class Client:
         for url in urls:
             self.require_running()
             with suppress(DownloadError, KeyError, ValueError), self.open(url, 0, "HEAD") as reply:
-                if "html" not in reply.headers.get("Content-Type", ""):  # Not a "moved" page.
+                if not is_web_page(reply):
                     return int(reply.headers["Content-Length"])
         return None
 
@@ -145,6 +145,11 @@ def from_any(urls: Sequence[str], get: Callable[[str], Value]) -> Value:
         except DownloadError as error:
             causes.append(f"{url.partition('?')[0]}: {error}")
     raise DownloadError("; ".join(causes))
+
+
+def is_web_page(reply: requests.Response) -> bool:
+    """Whether it is a page, such as one that says that a file has moved or the site is down."""
+    return "html" in reply.headers.get("Content-Type", "")
 
 
 def _asked_wait(reply: requests.Response) -> float:

@@ -14,14 +14,19 @@ from rich.filesize import decimal
 from benchmark.console import console, meter, say
 from benchmark.datasets.card import CARD_FILE, Card, built_in_card, built_in_names, find_card
 from benchmark.datasets.downloads.client import Client, DownloadError
-from benchmark.datasets.downloads.folder_card import has_edited_card, subset_prefix, write_card
+from benchmark.datasets.downloads.folder_card import (
+    has_edited_card,
+    mark_unfinished,
+    subset_prefix,
+    write_card,
+)
 from benchmark.datasets.downloads.plan import DownloadPlan, make_plan
 from benchmark.datasets.downloads.transfer import STATE_FOLDER, Transfer
 from benchmark.datasets.naming import first_match
 from benchmark.datasets.splits import SUBSETS
 from benchmark.errors import UserError
 from benchmark.storage import lock
-from benchmark.text import counted
+from benchmark.text import counted, some
 
 MAX_FAILURES = 6
 """After this many failed files in a row, the provider is taken to be down."""
@@ -78,6 +83,8 @@ def download_cohort(
     except Timeout:
         raise UserError(f"Another download is writing to {root}. Let it finish.") from None
     with held:
+        if plan.slides and (pending or not plan.is_available) and _may_mark(card, root):
+            mark_unfinished(card, root)
         downloaded, failures = _transfer(pending, f"Downloading {card.name}", client)
         _require_complete(plan, failures, root)
         _update_card(plan, root, bool(slides))
@@ -107,21 +114,35 @@ def _card_with_sources(name: str) -> Card:
 
 
 def _require_usable(root: Path, card: Card, is_subset: bool) -> None:
-    if root.exists() and not root.is_dir():
-        raise UserError(f"{root} is a file. Give --to a folder.")
+    if not (nearest := _nearest_existing(root)).is_dir():
+        raise UserError(f"{nearest} is a file. Give --to a folder.")
     if not (root / CARD_FILE).exists():
         return
     present = find_card(str(root))
     if present.stands_for != card.stands_for and not present.name.startswith(subset_prefix(card)):
         raise UserError(f"{root} holds another cohort, {present.name}. Give --to another folder.")
-    if is_subset and (has_edited_card(root) or card.file.resolve() == present.file.resolve()):
+    if is_subset and _has_users_card(card, root):
         raise UserError(
             f"--slides would replace {present.file}. Move it away, or give --to another folder."
         )
 
 
+def _nearest_existing(root: Path) -> Path:
+    return next(each for each in (root, *root.parents) if each.exists())
+
+
+def _has_users_card(card: Card, root: Path) -> bool:
+    return has_edited_card(root) or card.file.resolve() == (root / CARD_FILE).resolve()
+
+
+def _may_mark(card: Card, root: Path) -> bool:
+    """A finished subset keeps its card, and so stays usable while more slides arrive."""
+    is_subset = (root / CARD_FILE).exists() and find_card(str(root)).is_subset
+    return not (is_subset or _has_users_card(card, root))
+
+
 def _require_disk_space(root: Path, needed: int) -> None:
-    free = shutil.disk_usage(next(each for each in (root, *root.parents) if each.exists())).free
+    free = shutil.disk_usage(_nearest_existing(root)).free
     if needed > free:
         raise UserError(
             f"The download needs {decimal(needed)}, and the disk of {root} has {decimal(free)} "
@@ -192,6 +213,13 @@ def _require_complete(plan: DownloadPlan, failures: dict[str, str], root: Path) 
         lines.append(
             f"  By hand, get them from {source.page} and put them at those paths in {root}."
         )
+    if plan.unlisted:
+        pages = ", ".join(planned.listing.source.page for planned in plan.sources)
+        lines.append(
+            f"No source lists {len(plan.unlisted)} of the {plan.total} slides: "
+            f"{some(plan.unlisted)}. Get them by hand from {pages}, or take the others with "
+            '--slides "*".'
+        )
     if lines:
         raise UserError(
             "\n".join([*lines, "Run the command again to resume. Good files are kept."])
@@ -201,11 +229,10 @@ def _require_complete(plan: DownloadPlan, failures: dict[str, str], root: Path) 
 def _update_card(plan: DownloadPlan, root: Path, some_only: bool) -> None:
     """Write the folder's card, unless the user has one."""
     card, file = plan.card, root / CARD_FILE
-    if has_edited_card(root) or card.file.resolve() == file.resolve():
+    if _has_users_card(card, root):
         say(f"{file} is left as it is, and decides which slides are used.", "yellow")
         return
-    present = [slide for slide, path in plan.slides.items() if path.exists()]
-    subset = present if some_only and len(present) < plan.total else []
+    subset = plan.slides if some_only and len(plan.slides) < plan.total else []
     write_card(card, root, subset, plan.total)
     if subset:
         say(f"The folder holds {len(subset)} of {plan.total} slides, and is a cohort of its own.")

@@ -27,9 +27,9 @@ def subset_prefix(card: Card) -> str:
 
 def write_card(card: Card, root: Path, subset: Sequence[str], total: int) -> None:
     """Write the card for the slides in `subset` or, if it is empty, for all `total` of them."""
-    keys = {"extends": card.name} if card.file.is_relative_to(BUILT_IN) else _own_keys(card)
+    keys: dict[str, Any] = {}
     if subset:
-        keys |= {
+        keys = {
             "name": subset_prefix(card) + key(sorted(map(folded, subset)))[:6],
             "title": f"{card.title} ({len(subset)} of {total} slides)",
             "is_subset": True,
@@ -38,7 +38,18 @@ def write_card(card: Card, root: Path, subset: Sequence[str], total: int) -> Non
             "splits": {},
             "published": {},
         }
-    body = tomli_w.dumps(keys)
+    _write(card, root, keys)
+
+
+def mark_unfinished(card: Card, root: Path) -> None:
+    """Keep whatever has arrived from passing for the cohort, however the download ends."""
+    name, title = f"{subset_prefix(card)}unfinished", f"{card.title} (unfinished download)"
+    _write(card, root, {"name": name, "title": title, "is_subset": True})
+
+
+def _write(card: Card, root: Path, changes: dict[str, Any]) -> None:
+    keys = {"extends": card.name} if card.file.is_relative_to(BUILT_IN) else _own_keys(card)
+    body = tomli_w.dumps(keys | changes)
     atomic_write_text(root / CARD_FILE, f"{_heading(body.encode())}\n{body}")
 
 

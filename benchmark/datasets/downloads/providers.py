@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import quote, urlencode, urljoin
 
+from defusedxml import ElementTree
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from benchmark.datasets.downloads.client import Client, DownloadError, from_any
@@ -54,6 +55,8 @@ class SourceFiles:
     files: list[RemoteFile]
     unavailable: dict[str, str] = field(default_factory=dict)
     """For the path of each file that cannot be downloaded, why."""
+    namesakes: dict[str, list[RemoteFile]] = field(default_factory=dict)
+    """For each such path that several different files have, those files."""
 
 
 def list_files(source: Source, client: Client) -> SourceFiles:
@@ -71,7 +74,7 @@ def list_files(source: Source, client: Client) -> SourceFiles:
         cause = str(error)
     except ValidationError as error:
         cause = f"the provider's list of files is refused ({explain(error)})"
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, ElementTree.ParseError) as error:
         cause = f"the provider's answer is not understood ({type(error).__name__}: {error})"
     raise UserError(
         f"{source.title} could not be listed: {cause}. Try again later, or get the files by hand "
@@ -120,6 +123,7 @@ def _gdc(source: GdcSource, client: Client) -> SourceFiles:
             found.unavailable[path] = "the GDC lists no file of this name"
         elif len({file.md5 for file in copies[path]}) > 1:
             found.unavailable[path] = "the GDC has several files of this name, and they differ"
+            found.namesakes[path] = copies[path]
         else:
             found.files.append(copies[path][0])
     return found
@@ -150,11 +154,11 @@ def _gdc_hits(filters: dict[str, Any], client: Client) -> list[dict[str, Any]]:
         url = client.address(f"{GDC}/files?{urlencode(query)}")
         page, before = json.loads(from_any([url], client.read))["data"], len(hits)
         hits |= {hit["file_id"]: hit for hit in page["hits"]}
-        total = page.get("pagination", {}).get("total", len(hits))
-        if len(hits) >= total:
+        total = page.get("pagination", {}).get("total")
+        if len(page["hits"]) < GDC_PAGE if total is None else len(hits) >= total:
             return list(hits.values())
         if len(hits) == before:
-            raise DownloadError(f"the GDC's list ends after {before} of its {total} files")
+            raise DownloadError(f"the GDC's list breaks off after {before} files")
 
 
 def _listing(source: ListingSource, client: Client) -> SourceFiles:
@@ -167,8 +171,36 @@ def _listing(source: ListingSource, client: Client) -> SourceFiles:
             if any(fnmatchcase(path, pattern) for pattern in source.files)
         }
         for pattern in source.files:
+            if lines and not any(fnmatchcase(path, pattern) for path in files):
+                files |= {file.path: file for file in _in_bucket(source, pattern, client)}
             if not any(fnmatchcase(path, pattern) for path in files):
                 raise DownloadError(f"it lists no {pattern}")
         return list(files.values())
 
     return SourceFiles(source, source.licence, from_any(client.addresses([source.url]), listed))
+
+
+def _in_bucket(source: ListingSource, pattern: str, client: Client) -> Iterator[RemoteFile]:
+    """The files beside the listing that match `pattern`, by S3's ListObjectsV2."""
+    if not source.bucket:
+        return
+    folder = urljoin(source.url, ".").removeprefix(f"{source.bucket}/")
+    query = {"list-type": "2", "prefix": folder + re.split(r"[*?\[]", pattern)[0]}
+    while True:
+        url = client.address(f"{source.bucket}/?{urlencode(query)}")
+        page = ElementTree.fromstring(from_any([url], client.read))
+        for each in page.iterfind("{*}Contents"):
+            name, tag = each.findtext("{*}Key", ""), each.findtext("{*}ETag", "").strip('"')
+            if fnmatchcase(path := name.removeprefix(folder), pattern):
+                yield RemoteFile(
+                    path=path,
+                    urls=(client.address(f"{source.bucket}/{quote(name)}"),),
+                    size=int(each.findtext("{*}Size", "")),
+                    md5=None if "-" in tag else tag,  # An upload in parts has no MD5.
+                )
+        token = page.findtext("{*}NextContinuationToken")
+        if not token:
+            return
+        if token == query.get("continuation-token"):
+            raise DownloadError("the bucket's list repeats itself")
+        query["continuation-token"] = token

@@ -80,6 +80,14 @@ class ListingSource(Terms):
     licence: str
     url: Address
     files: tuple[str, ...] = Field(min_length=1)
+    bucket: Address | None = None
+    """The public S3 bucket that holds the listing, to ask for a pattern that the listing lacks."""
+
+    @model_validator(mode="after")
+    def _is_in_its_bucket(self) -> Self:
+        if self.bucket and not self.url.startswith(f"{self.bucket}/"):
+            raise ValueError("`url` must begin with `bucket` and a slash")
+        return self
 
 
 Source = Annotated[

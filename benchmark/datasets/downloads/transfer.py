@@ -6,7 +6,13 @@ from itertools import count
 from pathlib import Path
 
 from benchmark.console import say
-from benchmark.datasets.downloads.client import Client, DownloadError, TemporaryError, from_any
+from benchmark.datasets.downloads.client import (
+    Client,
+    DownloadError,
+    TemporaryError,
+    from_any,
+    is_web_page,
+)
 from benchmark.datasets.downloads.providers import RemoteFile
 from benchmark.storage import atomic_write_text, key
 
@@ -29,6 +35,10 @@ class Transfer:
         """Whether the file was verified, and has not been touched since. It is not read."""
         present = self.target.is_file() and self._receipt.is_file()
         return present and self._receipt.read_bytes() == self._stamp().encode()
+
+    def is_here(self) -> bool:
+        """Whether the target is this very file. It is read, unless it was verified before."""
+        return self.is_done() or (self.target.is_file() and self._is_intact(self.target))
 
     def received(self) -> int:
         """How many bytes are here, verified or not."""
@@ -72,6 +82,8 @@ class Transfer:
         with self._client.open(url, start) as reply:
             if reply.status_code == 416:  # The partial file is complete.
                 return
+            if start and is_web_page(reply) and not self.file.name.endswith((".htm", ".html")):
+                raise TemporaryError("it sent a web page in place of the rest of the file")
             is_rest = reply.status_code == 206
             # The GDC leaves out the unit.
             stated = re.match(r"(?:bytes[ =])?(\d+)-", reply.headers.get("Content-Range", ""))
