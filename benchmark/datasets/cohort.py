@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from benchmark.console import say
-from benchmark.datasets.card import Card
+from benchmark.datasets.card import Card, built_in_card, built_in_names
 from benchmark.datasets.discovery.files import Discovery, Entry
 from benchmark.datasets.discovery.given_split import (
     GivenSplit,
@@ -102,6 +102,7 @@ def index_cohort(
 ) -> Cohort:
     """Every slide found, given its patient and looked at. The split is read, but not applied."""
     found = Discovery(card, workspace.root)
+    card = _marked_if_subset(card, found)
     cohort = Cohort(card, found, [], list(found.problems))
     files: dict[Path, Split] = {}
     try:
@@ -190,6 +191,19 @@ def load_cohort(
         else:
             say(f"Made a split of {card.name} ({cohort.split.sizes()}) and froze it in {path}.")
     return cohort
+
+
+def _marked_if_subset(card: Card, found: Discovery) -> Card:
+    """Some of the slides that a built-in card's split lists must not pass for all of them."""
+    if card.is_subset or card.stands_for not in built_in_names():
+        return card
+    if not (shipped := built_in_card(card.stands_for).split):
+        return card
+    listed = read_for(card, found, shipped)[0].slides.keys()
+    if not 0 < (count := len(listed & {entry.id for entry in found.entries})) < len(listed):
+        return card
+    title = f"{card.title} ({count} of {len(listed)} slides)"
+    return card.model_copy(update={"title": title, "is_subset": True})
 
 
 def _changes(cohort: Cohort, frozen: GivenSplit) -> Iterator[Problem]:

@@ -40,6 +40,8 @@ class Values:
         if raster.palette is not None:
             colours = _codes(raster.palette[None])[0]
             self._colours = colours if self._goes_by_colour(raster, colours.tolist()) else None
+        if instance_class:
+            self._require_background(raster)
 
     def translate(self, tile: Pixels) -> Mask:
         if tile.shape[-1] in (2, 4) and _is_planes(tile):
@@ -72,6 +74,20 @@ class Values:
             codes = _codes(flat[starts])
             lengths = np.diff(starts, append=len(flat))
             yield codes if self._colours is None else self._colours[codes.astype(int)], lengths
+
+    def _require_background(self, raster: Raster) -> None:
+        """A mask that was saved through a colour map would be objects from edge to edge."""
+        used: set[float] = set()
+        for tile in raster.differing_tiles():
+            used.update(code for codes, _ in self.runs(tile) for code in codes.tolist())
+            if any(self._meaning(code) != self._instance_class for code in used):
+                return
+        if len(used) > 1 or max(used, default=0) >= COLOURED:
+            raise UserError(
+                f"{self._path} is an instance mask without 0 or black, so all of it would be "
+                "objects. Under [aliases] in the card, map its background's value or colour to "
+                f"{self._class_map.classes[0]}."
+            )
 
     def _learn(self, codes: list[float]) -> None:
         meanings = {code: self._meaning(code) for code in codes if code not in self._seen}

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 from PIL import Image
-from support.files import WHITE, canvas, load, noise, problems, write
+from support.files import WHITE, asap, canvas, load, noise, problems, square, tumour_slide, write
 
 from benchmark.datasets.card import built_in_card, find_card
 from benchmark.datasets.discovery import unpacking
@@ -215,3 +215,22 @@ def test_the_real_images(real_data, workspace):
     cohort = load(f"glas={real_data / 'glas'}", workspace)
     assert Counter(min(slide.index.classes) for slide in cohort.slides) == {1: 74, 2: 91}
     assert identity(cohort) == ("5aeb01ad1cd4db96783c", "76e17f3b67d52434d098")
+
+
+def test_an_instance_mask_in_false_colours_needs_its_background_named(tmp_path):
+    pixels = np.full((40, 60, 3), (68, 1, 84), np.uint8)
+    pixels[:10, :10] = (253, 231, 37)
+    Image.fromarray(pixels).save(path := tmp_path / "a.png")
+    with pytest.raises(UserError, match=r"a\.png is an instance mask without 0 or black"):
+        LabelImage(path, ClassMap(["background", "gland"], {}), None, instance_class=1)
+    named = ClassMap(["background", "gland"], {0: ("#440154",)})
+    assert LabelImage(path, named, None, instance_class=1).areas()["gland"] == 100
+
+
+def test_some_slides_of_a_built_in_cohort_are_a_subset_under_any_split(root, workspace):
+    for number in range(1, 5):
+        tumour_slide(root / f"images/tumor_00{number}.tif", number)
+        write(root / f"annotations/tumor_00{number}.xml", asap(("Tumor", square(100, 100, 200))))
+    cohort = load(f"camelyon16={root}", workspace, folds=3)
+    assert not cohort.blocked and describe_cohort(cohort).is_subset
+    assert cohort.card.title == "CAMELYON16 (4 of 399 slides)"
