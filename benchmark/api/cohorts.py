@@ -1,6 +1,7 @@
 """A checked and split cohort, for your own training loop."""
 
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -108,6 +109,7 @@ def load_cohort(
         >>> cohort.dataset("train")[0]["image"].shape
         torch.Size([3, 256, 256])
     """
+    require_whole_numbers(fold=fold)
     cohorts = load_folds(data, workdir, split, folds, cache)
     if len(cohorts) == 1 and fold is not None:
         raise UserError(f"fold={fold} needs folds too, since {data} has one fixed split.")
@@ -124,6 +126,16 @@ def load_folds(
     cache: Path | str | None,
 ) -> list[Cohort]:
     """One cohort a fold, or the one with the fixed split."""
+    require_whole_numbers(folds=folds)
+    if folds is not None and folds < 2:
+        raise UserError(f"folds is {folds}. Give 2 or more, or leave it out for a fixed split.")
     workspace = Workspace.at(workdir, cache).absolute()
     splits = [str(split)] if split else []
     return load_valid_cohorts(find_cards([str(data)]), splits, workspace, folds=folds)
+
+
+def require_whole_numbers(**arguments: object) -> None:
+    """Refuse any argument that is given, and is not an integer."""
+    for name, value in arguments.items():
+        if isinstance(value, bool) or not isinstance(value, Integral | None):
+            raise UserError(f"{name} is {value!r}. Give a whole number.")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from benchmark.api.cohorts import load_folds
+from benchmark.api.cohorts import load_folds, require_whole_numbers
 from benchmark.datasets.exporting.formats import Format, NnUnet, Png
 from benchmark.datasets.exporting.writing import Export, write_export
 from benchmark.errors import UserError
@@ -42,8 +42,9 @@ def export(
         raise UserError(f"There is no format {format!r}. Use nnunet or png.")
     if format == "png" and dataset_id is not None:
         raise UserError("--dataset-id is for --format nnunet. Leave it out.")
-    cohorts = load_folds(data, workdir, split, folds, cache)
+    require_whole_numbers(tile_size=tile_size, dataset_id=dataset_id)
+    cohorts, folder = load_folds(data, workdir, split, folds, cache), Path(out).expanduser()
     layout: Format = (
-        Png(cohorts, Path(out)) if format == "png" else NnUnet(cohorts, Path(out), dataset_id)
+        Png(cohorts, folder) if format == "png" else NnUnet(cohorts, folder, dataset_id)
     )
     return write_export(layout, tile_size)

@@ -72,13 +72,14 @@ def load_model(
     Example:
         >>> model = benchmark.load_model(benchmark.load_results("work_dirs").run.iloc[0])
     """
-    folder, files = Path(run), [plugins] if isinstance(plugins, Path | str) else plugins
+    folder = Path(run).expanduser()
+    files = [plugins] if isinstance(plugins, Path | str) else plugins
     with api_call():
         check_can_predict(folder, record := load_record(folder))
         if record.notice:
             say(record.notice, "bold yellow")
         [chosen, *_] = choose_devices(device and str(device), record.scale == "demo")
-        return TrainedModel(TrainedRun(folder, chosen, [Path(file) for file in files]))
+        return TrainedModel(TrainedRun(folder, chosen, [Path(file).expanduser() for file in files]))
 
 
 def _rgb_bytes(image: ArrayLike) -> Pixels:

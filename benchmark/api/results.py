@@ -1,7 +1,7 @@
 """Reading what a work directory holds. It needs neither slides nor torch."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -45,7 +45,7 @@ def load_results(
     everything = [(f, subset) for f in workspace.run_folders() for subset in get_args(HeldOut)]
     return data_frame(
         {"experiment": ", ".join(sorted(names[folders[0], result.subset]))} | record
-        for folders, result in _pooled(sorted(names) if name else everything)
+        for folders, result in _pooled(sorted(names) if name else everything, names)
         for record in records(result, folders, by)
     )
 
@@ -58,14 +58,24 @@ def data_frame(rows: Iterable[Record]) -> "DataFrame":
     return pd.DataFrame(flat, columns=None if flat else COLUMNS)
 
 
-def _pooled(places: Iterable[tuple[Path, HeldOut]]) -> Iterator[tuple[list[Path], Result]]:
+def _pooled(
+    places: Iterable[tuple[Path, HeldOut]], names: Mapping[tuple[Path, HeldOut], list[str]]
+) -> Iterator[tuple[list[Path], Result]]:
     for folders, results in group_folds(_read(places)):
         if not is_fold(results[0]):
             yield folders, results[0]
-        elif len(results) == results[0].cohort.folds:
-            yield folders, pool_folds(results)
-        else:
-            say(f"Left out: {folders[0]}, whose other folds are not all finished.", "yellow")
+            continue
+        # Renaming patients, for one, trains the same folds again for another experiment.
+        repeats: dict[frozenset[str], dict[int | None, tuple[Path, Result]]] = defaultdict(dict)
+        for folder, result in zip(folders, results, strict=True):
+            listed_in = frozenset(names.get((folder, result.subset), ()))
+            repeats[listed_in].setdefault(result.cohort.fold, (folder, result))
+        for folds in repeats.values():
+            runs = dict(folds.values())
+            if len(runs) == results[0].cohort.folds:
+                yield list(runs), pool_folds(list(runs.values()))
+            else:
+                say(f"Left out: {min(runs)}, whose other folds are not all finished.", "yellow")
 
 
 def _read(places: Iterable[tuple[Path, HeldOut]]) -> Iterator[tuple[Path, Result]]:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from benchmark.cli import options as flags
-from benchmark.text import columns
+from benchmark.errors import UserError
+from benchmark.text import columns, some
 
 if TYPE_CHECKING:
     from benchmark.reporting.experiments import Experiment
@@ -36,6 +37,11 @@ def report(
 
     workspace, declared = Workspace.at(workdir), flags.names(authors_labels)
     experiment = _stored_experiment(suite, name, workdir, scale, validate_only)
+    if deleted := experiment.deleted_runs:
+        raise UserError(
+            f"{workspace.report(experiment.name)} is left as it is, since finished runs of it are "
+            f"gone: {some(map(str, deleted))}. Put them back, or repeat the command that made them."
+        )
     tables = experiment.tables
     check_declared(declared, [n for t in tables for c in t.columns for n in (c.name, c.stands_for)])
     if not experiment.name:

@@ -223,7 +223,11 @@ def fold_numbers(names: Iterable[str], source: Path) -> dict[str, int]:
 
     orders = {name: order(name) for name in names}
     # Other programs mark slides that belong to no fold in these ways.
-    if odd := [n for n in orders if n.casefold() in SPELLINGS or re.match(r"-\d", n)]:
+    odd = [n for n in orders if n.casefold() in SPELLINGS or re.match(r"-\d", n)]
+    if any(each[::2] == ("", "") for each in orders.values()):
+        # Among numbers, "?" or "#REF!" would become a fold of its own.
+        odd += [name for name, each in orders.items() if each[::2] != ("", "")]
+    if odd:
         raise UserError(
             f"{source} has {odd[0]!r} under `fold`. Give each slide the fold that tests it, such "
             "as 1 to 5. For a fixed split, head the column `split`."

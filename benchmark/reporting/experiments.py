@@ -11,7 +11,7 @@ from pydantic import Field
 
 from benchmark.errors import UserError
 from benchmark.reporting.results_table import Cell, ResultsTable
-from benchmark.scoring.results import FAILURE_FILE, DamagedError, HeldOut, Stored
+from benchmark.scoring.results import FAILURE_FILE, DamagedError, HeldOut, Stored, result_file
 from benchmark.storage import lock
 from benchmark.text import some
 from benchmark.workspace import Workspace
@@ -33,6 +33,8 @@ class Experiment(Stored):
     """What the user changed, as typed."""
     started: float = Field(default_factory=time.time)
     is_named: bool = False
+    finished: list[Path] = Field(default_factory=list)
+    """The runs that had a result when it was stored."""
     name: str = Field("", exclude=True)
     """The name of its folder."""
 
@@ -58,6 +60,17 @@ class Experiment(Stored):
             if any(folder.exists() and not (folder / FAILURE_FILE).exists() for folder in cell)
         }
 
+    @property
+    def deleted_runs(self) -> list[Path]:
+        """Finished runs that are gone, so that only the report still has their scores."""
+        return [folder for folder in self.finished if not folder.exists()]
+
+    def is_part_of(self, other: "Experiment") -> bool:
+        """Whether `other` holds all of its work, and so may take its place."""
+        deleted, cells = set(self.deleted_runs), other.cells
+        work = self.begun_cells | {cell for cell in self.cells if cell & deleted}
+        return self.default_name == other.default_name and work <= cells
+
     def gathered(self) -> "Experiment":
         for table in self.tables:
             for row in table.rows:
@@ -70,20 +83,20 @@ class Experiment(Stored):
         with lock(workspace.reports):
             self.name, self.is_named = self._free_name(workspace, name), bool(name)
             tables = [ResultsTable(**table.model_dump()) for table in self.tables]
+            finished = []
             for _, run in chain.from_iterable(table.runs for table in tables):
+                has_result = result_file(run.folder, self.first.subset).exists()
                 # Relative, so that a work directory can be moved.
                 run.folder = Path(os.path.relpath(run.folder, workspace.root))
+                if has_result:
+                    finished.append(run.folder)
             folder = workspace.report(self.name)
-            self.model_copy(update={"tables": tables}).save(folder / EXPERIMENT_FILE)
+            stored = self.model_copy(update={"tables": tables, "finished": finished})
+            stored.save(folder / EXPERIMENT_FILE)
             (folder / TABLE_FILE).unlink(missing_ok=True)
 
     def _free_name(self, workspace: Workspace, name: str | None) -> str:
-        cells = self.cells
-        continued = [
-            each
-            for each in experiments(workspace)
-            if each.default_name == self.default_name and each.begun_cells <= cells
-        ]
+        continued = [each for each in experiments(workspace) if each.is_part_of(self)]
         if name:
             if name in {each.name for each in continued} or _is_free(workspace.report(name)):
                 return name
@@ -108,9 +121,12 @@ def load_experiment(name: str, workspace: Workspace) -> Experiment:
     if not (folder / EXPERIMENT_FILE).exists() and (file := folder / TABLE_FILE).exists():
         table, started = ResultsTable.load(file), file.stat().st_mtime
         found = Experiment(suite=table.suite, title=table.title, tables=[table], started=started)
+        folders = [run.folder for _, run in table.runs]
+        if not any((workspace.root / each).exists() for each in folders):
+            found.finished = folders  # It does not say which had finished, so assume all.
     else:
         found = Experiment.load(folder / EXPERIMENT_FILE)
-    found.name = folder.name
+    found.name, found.finished = folder.name, [workspace.root / each for each in found.finished]
     for _, run in chain.from_iterable(table.runs for table in found.tables):
         run.folder = workspace.root / run.folder
     return found

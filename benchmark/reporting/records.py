@@ -55,6 +55,7 @@ def records(result: Result, folders: Sequence[Path], by: Level) -> Iterator[Reco
         "settings": as_typed(run.changed),
         "encoder": run.encoder,
         "trained_on": run.cohort.name,
+        "trained_on_fold": run.cohort.fold,
         "split": cohort.split_hash,
         "folds": cohort.folds,
         "run": runs[0],

@@ -97,3 +97,11 @@ def test_folds_test_each_slide_once(data, tmp_path):
     for options in ({"folds": 3}, {"folds": 3, "fold": 0}, {"fold": 1}):
         with pytest.raises(UserError, match="fold=1"):
             load_cohort(data, workdir=tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{"folds": 0}, {"folds": -1}, {"folds": "3"}, {"fold": 1.0, "folds": 3}]
+)
+def test_folds_are_whole_numbers_from_two(data, tmp_path, options):
+    with pytest.raises(UserError, match=f"{next(iter(options))} is "):
+        load_cohort(data, workdir=tmp_path, **options)

@@ -83,6 +83,17 @@ def test_experiments_do_not_replace_each_other(quick, cli, root, tmp_path, works
     ]
 
 
+def test_a_report_outlives_its_runs(quick, cli, workspace):
+    first = quick(models="a")
+    finished = contents(first.report.parent)
+    shutil.rmtree(workspace.root / "runs")
+    refused = cli("report", "--name", first.name, "--workdir", workspace.root, status=1)
+    assert "are gone" in refused.stderr
+    assert quick(models="a", seeds=1).name == f"{first.name}-2"
+    assert contents(first.report.parent) == finished
+    assert quick(models="a").name == first.name
+
+
 def test_folds_are_pooled_and_never_in_part(quick, root, workspace):
     write(root / "manifest.csv", "slide,patient\ns0,A\ns1,A\ns2,B\ns3,C\ns4,D\ns5,E\n")
     scores = quick(models="a", folds=3).scores.set_index("scope")
@@ -104,8 +115,16 @@ def test_folds_are_pooled_and_never_in_part(quick, root, workspace):
     by_slide = tissue("slide").groupby("class")[["true_pixels", "predicted_pixels"]].sum()
     assert by_slide.to_numpy().T.tolist() == [counts.sum(1).tolist(), counts.sum(0).tolist()]
 
+    # Other names for the patients give the same folds, in new runs.
+    write(root / "manifest.csv", "slide,patient\ns0,F\ns1,F\ns2,G\ns3,H\ns4,I\ns5,J\n")
+    frozen = workspace.root / "splits/mine.3-folds.csv"
+    write(frozen, frozen.read_text("utf-8").translate(str.maketrans("ABCDE", "FGHIJ")))
+    again = quick(models="a", folds=3, name="again").scores.set_index("scope")
+    both = {"mine-demo-scale": scores.mF1["tissue"], "again": again.mF1["tissue"]}
+    assert tissue("run").set_index("experiment").mF1.to_dict() == both
+
     files[0].unlink()
-    assert load_results(workspace.root).empty
+    assert tissue("run").experiment.tolist() == ["again"]
     with pytest.raises(UserError, match="cannot be used with folds"):
         quick(models="a", folds=3, validate_only=True)
 

@@ -143,6 +143,8 @@ def test_a_file_of_folds_survives_a_spreadsheet(tmp_path):
         ("slide,fold\na,1\nb,\nc,2", "row 3: b has no fold"),
         ("slide,fold\na,1\nb,2\na,2", "listed twice"),
         ("slide,fold\na,1\nb,2\nc,-1", "'-1' under `fold`"),
+        ("slide,fold\na,1\nb,2\nc,#REF!", "'#REF!' under `fold`"),
+        ("slide,fold\na,1\nb,2\nc,fold 2", "'fold 2' under `fold`"),
         ("slide,fold\na,Train\nb,test", "'Train' under `fold`"),
         ("slide,fold,split\na,1,test\nb,1,train\na,2,test\nb,2,test", "exactly one fold.*for a"),
         ("slide,fold,split\na,1,test\nb,1,train\nb,2,test", "each of its 2 folds.*for a"),
