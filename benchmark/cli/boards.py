@@ -45,7 +45,9 @@ def add(
 
 @app.command(cls=flags.StrictCommand)
 def verify(
-    entries: Annotated[list[Path] | None, Argument(help="Entry files.", show_default="all")] = None,
+    entries: Annotated[
+        list[Path] | None, Argument(help="Entry files or boards.", show_default="all")
+    ] = None,
     root: Boards = BOARDS,
     as_json: flags.Json = False,
 ) -> None:

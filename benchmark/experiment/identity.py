@@ -111,7 +111,9 @@ def _probe_model(
         weights = initial_outputs(model := build())
         probe = probe._replace(bytes=sum(each.nbytes for each in model.state_dict().values()))
         if plugin:
-            if known := _seen(file(), code := key(code, weights)):
+            known = _seen(file(), code := key(code, weights))
+            # A script's or notebook's source is known only in part, so its outputs always count.
+            if known and plugin.module:
                 return probe._replace(revision=known.name, initial_weights=weights)
             if not agree(weights, initial_outputs(model := build())):
                 return probe  # Its initial weights do not follow the seed.

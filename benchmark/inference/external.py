@@ -14,6 +14,7 @@ from benchmark.console import ProgressCallback, meter
 from benchmark.datasets.card import Card
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.discovery.files import LABEL_SUFFIXES
+from benchmark.datasets.exporting.tiles import split_tag
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.naming import folded, slide_id, without_label_word
 from benchmark.datasets.store import SlidePatches
@@ -100,7 +101,7 @@ def _find_files(
         if path.is_file() and path.name.lower().endswith(LABEL_SUFFIXES) and not is_tile(path):
             name = folded(slide_id(path.name, cohort.card))
             found[name if name in known else without_label_word(name)].append(path)
-    if tiles := find_tiles(folder, slides):
+    if tiles := find_tiles(folder, slides, split_tag(cohort)):
         if whole := [str(path) for s in slides for path in found[folded(s.entry.id)]]:
             raise UserError(
                 f"{folder} holds tiles, and whole slides: {some(whole)}. Keep one kind."

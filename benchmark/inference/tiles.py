@@ -59,19 +59,27 @@ def is_tile(path: Path) -> bool:
     return bool(NAME.fullmatch(path.stem.removesuffix("_0000")))
 
 
-def find_tiles(folder: Path, slides: Sequence[IndexedSlide]) -> list[PredictedTiles]:
+def find_tiles(folder: Path, slides: Sequence[IndexedSlide], split: str) -> list[PredictedTiles]:
     """The predicted tiles of each slide; empty if `folder` holds no tile of any of them."""
     found: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for path in sorted(folder.rglob("*.png")):
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if (name := NAME.fullmatch(path.stem)) and not is_hidden:
+            if name["split"] != split:
+                raise UserError(
+                    f"{path} was exported with another split, so its model may have been trained "
+                    "on these test slides. Give `score` the --workdir, --split and --folds that "
+                    "`export` had."
+                )
             found[folded(name["slide"])][folded(path.stem)].append(path)
     if not any(folded(slide.entry.id) in found for slide in slides):
         return []
-    return [_match(folder, slide, found[folded(slide.entry.id)]) for slide in slides]
+    return [_match(folder, slide, split, found[folded(slide.entry.id)]) for slide in slides]
 
 
-def _match(folder: Path, slide: IndexedSlide, files: Mapping[str, list[Path]]) -> PredictedTiles:
+def _match(
+    folder: Path, slide: IndexedSlide, split: str, files: Mapping[str, list[Path]]
+) -> PredictedTiles:
     if not files:
         if slide.index.patches:
             raise UserError(f"{folder} has no tile of {slide.entry.id}. Predict all its tiles.")
@@ -82,7 +90,7 @@ def _match(folder: Path, slide: IndexedSlide, files: Mapping[str, list[Path]]) -
             "model's masks."
         )
     size = min(int(name["size"]) for name in map(NAME.fullmatch, files) if name)
-    tiles = {folded(tile.name): tile for tile in tiling(slide, size)[1]}
+    tiles = {folded(tile.name): tile for tile in tiling(slide, split, size)[1]}
     if others := [str(files[name][0]) for name in files if name not in tiles]:
         raise UserError(
             f"These are not among the {size} px tiles of {slide.entry.id}: {some(others)}. "

@@ -46,7 +46,7 @@ def read_boards(root: Path, only: Sequence[Path] = ()) -> tuple[list[Board], lis
     files: dict[Path, list[Path]] = defaultdict(list)
     if not (only or root.is_dir()):
         raise UserError(f"{root} is not a folder. Give the folder of boards with --boards.")
-    for file in only or sorted(root.glob(f"*/{ENTRIES}/[!.]*")):
+    for file in [file for given in only or [root] for file in _entry_files(given)]:
         is_placed = file.absolute().parent.name == ENTRIES
         files[file.absolute().parents[1] if is_placed else _board_of(file, root)].append(file)
     boards, found = [], list[str]()
@@ -60,6 +60,14 @@ def read_boards(root: Path, only: Sequence[Path] = ()) -> tuple[list[Board], lis
             found += _admit(board, file)
         boards.append(board)
     return boards, found
+
+
+def _entry_files(path: Path) -> list[Path]:
+    """A file, or the entries of a folder of boards, of one board or of its entries."""
+    if not path.is_dir():
+        return [path]
+    patterns = (f"*/{ENTRIES}/[!.]*", f"{ENTRIES}/[!.]*") if path.name != ENTRIES else ("[!.]*",)
+    return sorted(file for pattern in patterns for file in path.glob(pattern))
 
 
 def add_entries(

@@ -34,6 +34,8 @@ def predict_array(run: TrainedRun, image: Pixels, mpp: float, skip_glass: bool) 
     probabilities[BACKGROUND] = 1
     skip_glass &= min(image.shape[:2]) * mpp >= TISSUE_MPP  # Less is too little to judge.
     skip_glass &= not run.record.cohort.all_tissue
+    if skip_glass and not np.ptp(image):  # Blank, though it would be refused as a grey scan.
+        return probabilities
     with TemporaryDirectory() as folder:
         slide = _as_slide(run, image, mpp, Path(folder))
         grid = lattice(*slide.index.frame[:2], slide.index.step)

@@ -46,6 +46,7 @@ def notes(table: ResultsTable) -> list[str]:
         if not all(slide.has_patient for slide in cohort.slides.values()):
             caveats.append("patients are unknown, so some may be among those tested")
         lines += [f"{cohort.title}, used for training: {caveat}." for caveat in caveats]
+    lines = list(dict.fromkeys(lines))  # Each fold is a training cohort of its own.
     remarks: dict[str, dict[str, None]] = {}
     for row, record in table.records:
         changed = as_typed(record.changed)
@@ -122,8 +123,8 @@ def _training(records: Sequence[RunRecord]) -> str:
     weights = f"pretrained weights where they have any ({files})" if files else "random weights"
     return (
         f"Models had {width}, read {usual.settings['size']} px, and started from {weights}. "
-        f"{usual.descriptions.get('training', '')} Of {checkpoints} checkpoints, the one with the "
-        f"best validation mF1 was kept. They ran on {recorded('hardware', 'device')} in "
+        f"{usual.descriptions.get('training', '')} Of {counted(checkpoints, 'checkpoint')}, the "
+        f"best by validation mF1 was kept. They ran on {recorded('hardware', 'device')} in "
         f"{recorded('hardware', 'precision')}, with gncaf-bench "
         f"{recorded('versions', 'gncaf-bench')} and PyTorch {recorded('versions', 'torch')}."
     )

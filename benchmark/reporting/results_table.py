@@ -176,6 +176,8 @@ def table_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) -> R
     for folder, result in scored:
         run = result.run
         label = f"{run.title}, trained on {run.cohort.title}" if result.tested_on else run.title
+        if run.cohort.fold:
+            label += f", fold {run.cohort.fold}"
         if label in {row.label for row in rows.values()}:  # Another recipe, or other code.
             label += f" (run {run.public_key[:6]})"
         row = rows.setdefault(result.kind, ResultsRow(id=run.model, label=label, model=run.model))

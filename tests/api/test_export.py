@@ -150,6 +150,12 @@ def test_the_commands_export_and_score_folds(cli, data, tmp_path):
     assert [score["mF1"] for score in scores] == [100, 100]
 
 
+def test_tiles_are_scored_only_on_the_split_that_they_were_exported_with(exported, data, workspace):
+    [out] = exported(folds=3).folders
+    with pytest.raises(UserError, match="exported with another split"):
+        scored(data, out / "masks", workspace)
+
+
 def test_predictions_are_counted_and_faulty_ones_refused(exported, data, workspace, tmp_path):
     [folder], theirs = exported("nnunet").folders, tmp_path / "theirs"
     write(theirs / "plans.json", "{}")
@@ -242,6 +248,6 @@ def test_imported_patches_off_the_grid_are_a_tile_each(exported, root, workspace
             file["coords"].attrs.update(patch_size=128, patch_level=0)
             file["features"] = np.ones((6, 4), np.float32)
     [out] = exported(data=root).folders
-    image = read(out / "images/s0_tile128_x165_y139.png")
+    image = read(*out.glob("images/s0_*_tile128_x165_y139.png"))
     np.testing.assert_array_equal(image, pixels_of(0)[139:267, 165:293])
     assert scored(root, out / "masks", workspace).pooled("tissue")[:, 1].tolist() == [0, 10_000]

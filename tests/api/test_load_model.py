@@ -68,8 +68,9 @@ def test_a_model_of_a_cohort_that_is_all_tissue_sees_pale_patches_too(root, tmp_
     assert row["tissue_mm2"] == pytest.approx(0.512 * 0.256, rel=0.02)
 
 
-def test_bare_glass_is_background(model):
-    assert model.predict(canvas(300, 300, WHITE), 1)[0].min() == 1
+@pytest.mark.parametrize("colour", [WHITE, (0, 0, 0), (128, 128, 128)])
+def test_a_blank_image_is_background(model, colour):
+    assert model.predict(canvas(300, 300, colour), 1)[0].min() == 1
 
 
 @pytest.mark.parametrize(

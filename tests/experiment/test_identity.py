@@ -215,6 +215,23 @@ def test_a_model_that_a_script_registers_is_as_declared_and_hashed(plan):
     assert records[0].plugin.digest
 
 
+def test_editing_a_class_that_a_scripts_factory_returns_makes_a_new_run(plan):
+    def key(factor):
+        class Net(torch.nn.Conv2d):
+            def forward(self, image):
+                return super().forward(image * factor)
+
+        @baselines.register("scripted")
+        def build(classes):
+            return Net(3, classes, 1)
+
+        return plan(["scripted"])[0].runs[0].config.key
+
+    keys = [key(1), key(0), key(1)]
+    unregister(find_model("scripted").architecture.plugin)
+    assert keys[0] == keys[2] != keys[1]
+
+
 def test_a_built_in_model_is_revised_by_what_it_computes(workspace, monkeypatch):
     def revision(release, **replacements):
         monkeypatch.setattr(identity, "LIBRARY_DIGEST", release)

@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmark.datasets.cohort import Cohort
+from benchmark.datasets.folds import folds_hash
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.slides.grid import Grid, lattice
 
 TILE_SIZE, MAX_TILE_SIZE = 1024, 8192
-NAME = re.compile(r"(?P<slide>.+)_tile(?P<size>[1-9]\d*)_x-?\d+_y-?\d+")
+NAME = re.compile(r"(?P<slide>.+)_split(?P<split>[0-9a-f]{6})_tile(?P<size>[1-9]\d*)_x-?\d+_y-?\d+")
 
 
 class Tile(NamedTuple):
     slide: str
+    split: str
+    """From `split_tag`."""
     size: int
     """The side of a whole tile, at the working resolution."""
     x: int
@@ -29,10 +33,15 @@ class Tile(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.slide}_tile{self.size}_x{self.x}_y{self.y}"
+        return f"{self.slide}_split{self.split}_tile{self.size}_x{self.x}_y{self.y}"
 
 
-def tiling(slide: IndexedSlide, size: int) -> tuple[Grid, list[Tile]]:
+def split_tag(cohort: Cohort) -> str:
+    """Tiles carry it in their names, so that no model is scored on another split than its own."""
+    return folds_hash(cohort.fold_splits or [cohort.split])[:6]
+
+
+def tiling(slide: IndexedSlide, split: str, size: int) -> tuple[Grid, list[Tile]]:
     """A grid of squares, tissue or not, and the tiles of at most `size` px that hold tissue."""
     tissue, side, step = slide.layout()[0], slide.card.patch_size, slide.index.step
     frame, across = slide.index.frame[:2], max(size // side, 1)
@@ -54,5 +63,7 @@ def tiling(slide: IndexedSlide, size: int) -> tuple[Grid, list[Tile]]:
         extent = np.ceil((frame - corner) * side / step - 0.5).clip(1, across * side)
         (x, y), (width, height) = corner.round().astype(int).tolist(), extent.astype(int).tolist()
         patches = {patch_of[square]: square for square in squares if square in patch_of}
-        tiles.append(Tile(slide.entry.id, across * side, x, y, width, height, squares, patches))
+        tiles.append(
+            Tile(slide.entry.id, split, across * side, x, y, width, height, squares, patches)
+        )
     return grid, tiles

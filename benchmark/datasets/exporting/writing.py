@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from benchmark.datasets.exporting.formats import Format
-from benchmark.datasets.exporting.tiles import MAX_TILE_SIZE, TILE_SIZE, Tile, tiling
+from benchmark.datasets.exporting.tiles import MAX_TILE_SIZE, TILE_SIZE, Tile, split_tag, tiling
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.errors import UserError
 from benchmark.labels.class_map import IGNORE
@@ -40,7 +40,7 @@ def write_export(layout: Format, tile_size: int | None) -> Export:
         _require_free(layout)
         shutil.rmtree(draft, ignore_errors=True)  # An export that was killed left it.
         try:
-            work = partial(_write_slide, layout, size, draft)
+            work = partial(_write_slide, layout, split_tag(layout.cohorts[0]), size, draft)
             own, ignored = zip(*for_each("Exporting", work, slides), strict=True)
             tiles = dict(zip((slide.entry.id for slide in slides), own, strict=True))
             for place, text in layout.descriptions(tiles, any(ignored)):
@@ -65,10 +65,10 @@ def _require_free(layout: Format) -> None:
 
 
 def _write_slide(
-    layout: Format, size: int, draft: Path, slide: IndexedSlide
+    layout: Format, split: str, size: int, draft: Path, slide: IndexedSlide
 ) -> tuple[list[Tile], bool]:
     """The slide's tiles, and whether any of their pixels is ignored."""
-    (grid, tiles), side, has_ignored = tiling(slide, size), slide.card.patch_size, False
+    (grid, tiles), side, has_ignored = tiling(slide, split, size), slide.card.patch_size, False
     with slide.watch_slide(), slide.watch_labels(), Slide(slide.entry.path) as reader:
         truth = slide.truth(grid)
         with closing(truth.labels):
