@@ -14,7 +14,7 @@ class UserError(Exception):
     """Shown as one message, with no traceback. It names the file, the cause and the fix."""
 
 
-def is_users_mistake(error: BaseException) -> bool:
+def is_user_error(error: BaseException) -> bool:
     # The model packages' errors can only have been raised if those packages are loaded, and
     # loading them here would bring in torch.
     model_errors = {

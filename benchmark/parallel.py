@@ -20,7 +20,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import cloudpickle
 
 from benchmark.console import ProgressCallback, meter
-from benchmark.errors import UserError, is_users_mistake
+from benchmark.errors import UserError, is_user_error
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -40,10 +40,10 @@ class Progress(NamedTuple):
 class Failure(NamedTuple):
     message: str
     trace: str = ""
-    is_users_mistake: bool = True
+    is_user_error: bool = True
 
     def error(self) -> Exception:
-        return UserError(self.message) if self.is_users_mistake else RuntimeError(self.trace)
+        return UserError(self.message) if self.is_user_error else RuntimeError(self.trace)
 
 
 def cores() -> int:
@@ -207,7 +207,7 @@ def _serve(
             try:
                 value = run(pickle.loads(item), report)
             except Exception as error:
-                is_mistake = is_users_mistake(error)
+                is_mistake = is_user_error(error)
                 message = str(error) if is_mistake else f"{type(error).__name__}: {error}"
                 value = Failure(message, traceback.format_exc(), is_mistake)
             pipe.send(value)

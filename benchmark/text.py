@@ -12,7 +12,7 @@ def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def some(names: Iterable[str], most: int = 8) -> str:
+def first_few(names: Iterable[str], most: int = 8) -> str:
     """The first few names, and how many more there are."""
     listed = list(names)
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
@@ -20,7 +20,7 @@ def some(names: Iterable[str], most: int = 8) -> str:
     return separator.join(listed[:most]) + more
 
 
-def as_typed(settings: Mapping[str, object]) -> str:
+def format_settings(settings: Mapping[str, object]) -> str:
     """Settings as they are given to --set."""
     return ", ".join(
         f"{name}={str(value).lower() if isinstance(value, bool) else value}"

@@ -155,9 +155,9 @@ def run(
     say(f"The experiment is {store_experiment(chosen_suite, plans, name).name}.")
     tables = launch(plans, executor)
     # Again, for the rows that other commands have filled in since.
-    experiment = store_experiment(chosen_suite, plans, name).gathered()
+    experiment = store_experiment(chosen_suite, plans, name).with_results()
     files = write_report(
-        experiment.name, chosen_suite.title, experiment.tables, workspace, afresh=False
+        experiment.name, chosen_suite.title, experiment.tables, workspace, force=False
     )
     if (results := Results(experiment.name, tables, files)).failures:
         raise RunsFailedError(results)

@@ -49,9 +49,9 @@ def main() -> None:
     try:
         app(arguments)
     except Exception as error:
-        from benchmark.errors import is_users_mistake
+        from benchmark.errors import is_user_error
 
-        if "--debug" in sys.argv or not is_users_mistake(error):
+        if "--debug" in sys.argv or not is_user_error(error):
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -26,7 +26,7 @@ def test_model(
     from benchmark.training.settings import NetworkOptions
 
     checks: list[dict[str, Any]] = []
-    with flags.keeping_stdout_clean():
+    with flags.stdout_to_stderr():
         load_plugins(plugins or [])
         models = [find_model(name)]
         if not models[0].context:

@@ -28,7 +28,7 @@ def doctor(
     from benchmark.doctor.checkup import checkup, default_models
     from benchmark.text import counted
 
-    with flags.keeping_stdout_clean():
+    with flags.stdout_to_stderr():
         load_plugins(plugins or [])
         specs = [find_model(name) for name in flags.names(models)] or default_models()
         report = checkup(specs, scale.value if scale else None, device, out, _show_latest)

@@ -34,7 +34,7 @@ def list_registered(
         Kind.suites: _suites,
         Kind.runs: lambda: _runs(workdir),
     }
-    with flags.keeping_stdout_clean():
+    with flags.stdout_to_stderr():
         items = listers[kind]()
     if as_json:
         flags.print_json(items)

@@ -142,7 +142,7 @@ def print_json(document: object) -> None:
 
 
 @contextmanager
-def keeping_stdout_clean() -> Iterator[None]:
+def stdout_to_stderr() -> Iterator[None]:
     """Send what plugins and libraries print to standard error."""
     with redirect_stdout(sys.stderr):
         yield

@@ -35,7 +35,7 @@ def prepare(
     options = RunOptions.of(
         **flags.model_options(scale, models, changes, encoder, weights, plugins), folds=folds
     )
-    with flags.keeping_stdout_clean():
+    with flags.stdout_to_stderr():
         cohorts = preparing.prepare(options, data, splits or [], workspace, device, gpus)
     stored = [
         {

@@ -8,7 +8,7 @@ from typer import Exit, Option
 
 from benchmark.cli import options as flags
 from benchmark.errors import UserError
-from benchmark.text import columns, some
+from benchmark.text import columns, first_few
 
 if TYPE_CHECKING:
     from benchmark.reporting.experiments import Experiment
@@ -40,7 +40,8 @@ def report(
     if deleted := experiment.deleted_runs:
         raise UserError(
             f"{workspace.report(experiment.name)} is left as it is, since finished runs of it are "
-            f"gone: {some(map(str, deleted))}. Put them back, or repeat the command that made them."
+            f"gone: {first_few(map(str, deleted))}. Put them back, "
+            "or repeat the command that made them."
         )
     tables = experiment.tables
     check_declared(declared, [n for t in tables for c in t.columns for n in (c.name, c.stands_for)])
@@ -127,7 +128,7 @@ def _stored_experiment(
 
     workspace = Workspace.at(workdir)
     if name:
-        return named_experiment(name, workspace).gathered()
+        return named_experiment(name, workspace).with_results()
     found = [find_suite(each.strip()) for each in suites.split(",")]
     parts = {table.name: table for each in found for table in each.parts}
     names = [each.name for each in found]
@@ -136,4 +137,4 @@ def _stored_experiment(
     experiment = latest_experiment("+".join(names), title, list(parts), workspace, scale, subset)
     for table in experiment.tables:  # The study's folder may have moved.
         table.study = parts[table.suite].study
-    return experiment.gathered()
+    return experiment.with_results()

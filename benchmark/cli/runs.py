@@ -79,13 +79,13 @@ def run(
         devices = choose_devices(device, options.scale == "demo", jobs, gpus)
         if slurm:
             read_site(slurm)
-        with flags.keeping_stdout_clean():
+        with flags.stdout_to_stderr():
             plans = make_plans(suite, options, Workspace.at(workdir, cache), dry_run=True)
         show_plans(plans, devices, timed, as_json)
         return
     arguments |= {"device": device, "jobs": jobs, "gpus": gpus, "slurm": slurm}
     try:
-        with flags.keeping_stdout_clean():
+        with flags.stdout_to_stderr():
             results = running.run(suite, name=name, workdir=workdir, cache=cache, **arguments)
     except running.RunsFailedError as error:
         output.show(error.results.tables, error.results.files, as_json)
@@ -108,7 +108,7 @@ def fetch(
     from benchmark.experiment.plan import plans_for
     from benchmark.workspace import Workspace
 
-    with flags.keeping_stdout_clean():
+    with flags.stdout_to_stderr():
         options = RunOptions.of(
             **flags.model_options(scale, models, changes, encoder, weights, plugins)
         )

@@ -31,7 +31,7 @@ def predict(
     from benchmark.console import say
     from benchmark.scoring.metrics import MIN_OBJECT_UM2
 
-    with flags.keeping_stdout_clean():
+    with flags.stdout_to_stderr():
         done = prediction.predict(
             run,
             slides,
@@ -91,7 +91,7 @@ def evaluate(
 
     workspace, card = Workspace.at(workdir, cache), find_card(data)
     sources = {each.cohort.name: each.cohort.title for each in map(load_record, runs)}
-    with flags.keeping_stdout_clean():
+    with flags.stdout_to_stderr():
         cohort = evaluation.held_out_cohort(card, test_only, splits or [], workspace)
         scored = evaluation.evaluate(runs, cohort, workspace, device, plugins or ())
     title = (

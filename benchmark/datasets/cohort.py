@@ -27,7 +27,7 @@ from benchmark.errors import UserError, reading
 from benchmark.parallel import for_each
 from benchmark.slides.files import slide_files
 from benchmark.storage import file_digest, key
-from benchmark.text import counted, some
+from benchmark.text import counted, first_few
 from benchmark.workspace import Workspace
 
 
@@ -129,7 +129,7 @@ def index_cohort(
             cohort.slides.append(outcome)
     if without_foreground:
         found.excluded.update(map(folded, without_foreground))
-        message = f"Slides without foreground are dropped: {some(without_foreground)}."
+        message = f"Slides without foreground are dropped: {first_few(without_foreground)}."
         cohort.problems.append(notice(None, message))
     cohort.slides.sort(key=lambda slide: folded(slide.entry.id))
     cohort.problems += [*_copies(cohort.slides), *doubtful_resolutions(cohort.slides)]
@@ -224,7 +224,7 @@ def _changes(cohort: Cohort, frozen: GivenSplit) -> Iterator[Problem]:
     ]:
         yield Problem(
             None,
-            f"The split in {source} has slides that were not found: {some(lost)}. "
+            f"The split in {source} has slides that were not found: {first_few(lost)}. "
             f"If that is meant, {fix}.",
         )
     elif absent:
@@ -246,7 +246,7 @@ def _fold_column_notes(entries: list[Entry], manifest: Path, is_used: bool) -> I
 
 def _balance(cohort: Cohort) -> Iterator[Problem]:
     if len(cohort.slides) < len(cohort.split.slides):
-        return  # Some slides could not be read, so what each part holds is not known.
+        return  # Some slides could not be read, so what each subset holds is not known.
     name = f"fold {cohort.fold} of {cohort.card.name}" if cohort.fold else cohort.card.name
     for subset in SUBSETS:
         slides = cohort.subset(subset)
@@ -256,7 +256,7 @@ def _balance(cohort: Cohort) -> Iterator[Problem]:
             lack = "labelled foreground on tissue" if slides else "slides"
             yield Problem(
                 None,
-                f"The {subset} part of {name} has no {lack}. Every part needs some.",
+                f"The {subset} subset of {name} has no {lack}. Every subset needs some.",
             )
             continue
         present = frozenset().union(*(slide.index.classes for slide in slides))
@@ -265,7 +265,7 @@ def _balance(cohort: Cohort) -> Iterator[Problem]:
         ]:
             yield notice(
                 None,
-                f"The {subset} part of {name} is missing the class {some(missing)}.",
+                f"The {subset} subset of {name} is missing the class {first_few(missing)}.",
             )
 
 
@@ -275,7 +275,7 @@ def _namesakes(found: Discovery, cache: Path) -> Iterator[Problem]:
             return key([file_digest(file, cache) for file in slide_files(path)])
 
     for slide, paths in found.namesakes.items():
-        files = some(map(str, paths))
+        files = first_few(map(str, paths))
         try:
             if len(set(map(content, paths))) > 1:
                 yield Problem(slide, f"Several files have this slide's name: {files}. Keep one.")

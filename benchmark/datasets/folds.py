@@ -26,7 +26,7 @@ from benchmark.datasets.splits import (
 )
 from benchmark.errors import UserError
 from benchmark.storage import atomic_write_text, key
-from benchmark.text import csv_text, some
+from benchmark.text import csv_text, first_few
 
 TRAIN_PER_VALIDATION = 4
 SWAP_CANDIDATES = 24
@@ -303,10 +303,11 @@ def _require_each_tested_once(splits: Sequence[Split], path: Path) -> None:
     if uneven := sorted({slide for (slide, _), n in rows.items() if n != len(splits)}):
         raise UserError(
             f"{path} must list every slide in each of its {len(splits)} folds, with one patient, "
-            f"and does not for {some(uneven)}."
+            f"and does not for {first_few(uneven)}."
         )
     tests = Counter(s for split in splits for s, p in split.slides.items() if p.subset == "test")
     if wrong := sorted(slide for slide, _ in rows if tests[slide] != 1):
         raise UserError(
-            f"{path} must test every slide in exactly one fold, and does not for {some(wrong)}."
+            f"{path} must test every slide in exactly one fold, "
+            f"and does not for {first_few(wrong)}."
         )

@@ -18,7 +18,7 @@ from benchmark.datasets.naming import folded, patient_key, slide_id
 from benchmark.datasets.sheets import read_sheet
 from benchmark.datasets.splits import Placement, Split, make_split
 from benchmark.errors import UserError
-from benchmark.text import counted, some
+from benchmark.text import counted, first_few
 from benchmark.workspace import Workspace
 
 
@@ -97,7 +97,7 @@ def _extended(cohort: Cohort, workspace: Workspace) -> list[Split]:
         ("Dropping", earlier.slides.keys() - members.keys()),
     ):
         if slides:
-            say(f"{verb} {counted(len(slides), 'slide')}: {some(sorted(slides))}.")
+            say(f"{verb} {counted(len(slides), 'slide')}: {first_few(sorted(slides))}.")
     if len(placed) > 1:
         return make_folds(list(members.values()), len(placed), placed)
     settled = {patient_key(name): subset for name, subset in placed[0].slides.values()}

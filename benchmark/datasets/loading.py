@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from benchmark.console import say
 from benchmark.datasets.card import Card, find_card
 from benchmark.datasets.cohort import Cohort, load_cohort
-from benchmark.datasets.demo.cohorts import DEMO_COHORTS, draw_cohort
+from benchmark.datasets.demo.cohorts import DEMO_COHORTS, synthetic_cohort
 from benchmark.datasets.discovery.patients import unknown_patients
 from benchmark.errors import UserError
 from benchmark.workspace import Workspace
@@ -26,9 +26,9 @@ def find_cards(data: Sequence[str]) -> list[Card]:
 def demo_cards(datasets: Sequence[str], workspace: Workspace, slides: int | None) -> list[Card]:
     if missing := [name for name in datasets if name not in DEMO_COHORTS]:
         raise UserError(
-            f"There is no drawn stand-in for {missing[0]}. Give its slides with --data."
+            f"There is no synthetic stand-in for {missing[0]}. Give its slides with --data."
         )
-    return [draw_cohort(name, workspace.demo, slides) for name in datasets]
+    return [synthetic_cohort(name, workspace.demo, slides) for name in datasets]
 
 
 def splits_by_card(cards: Sequence[Card], splits: Sequence[str]) -> dict[str, str]:
@@ -77,7 +77,7 @@ def draft_cohorts(
 
 
 def load_fixed_cohort(card: Card, splits: Sequence[str], workspace: Workspace) -> Cohort:
-    """The card's cohort, for work that needs one test part and cannot use folds."""
+    """The card's cohort, for work that needs one test subset and cannot use folds."""
     cohort, *others = load_valid_cohorts([card], splits, workspace)
     if others:
         raise UserError(

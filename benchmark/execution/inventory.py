@@ -11,7 +11,7 @@ from benchmark.reporting.experiments import experiments
 from benchmark.reporting.results_table import RunEntry
 from benchmark.scoring.metrics import mean_scores
 from benchmark.scoring.results import HeldOut, result_file
-from benchmark.text import as_typed
+from benchmark.text import format_settings
 from benchmark.workspace import Workspace
 
 
@@ -47,7 +47,7 @@ def _describe(model: str, run: RunEntry, queued: set[str]) -> dict[str, Any]:
         "seed": run.seed,
         "fold": result.cohort.fold if result else run.fold,
         "state": state_of(run, queued)[0],
-        "settings": result and as_typed(result.run.brief_changes),
+        "settings": result and format_settings(result.run.brief_changes),
         "demo": result and bool(result.notice),
         "part": result and result.subset,
         "tissue_mF1": result and mean_scores(result.pooled("tissue"))["mF1"],

@@ -43,13 +43,13 @@ def unfinished(plans: Sequence[Plan]) -> list[Run]:
 
 
 def store_experiment(suite: Suite, plans: Sequence[Plan], name: str | None) -> Experiment:
-    workspace, options = plans[0].workspace, plans[0].options.as_typed()
+    workspace, options = plans[0].workspace, plans[0].options.describe()
     asked = Experiment(
         suite=suite.name, title=suite.title, options=options, tables=list(map(empty_table, plans))
     )
     earlier = [each for each in experiments(workspace) if each.default_name == asked.default_name]
-    begun = {cell for each in earlier for cell in each.begun_cells}
-    asked.tables = [empty_table(plan.with_other_rows(begun)) for plan in plans]
+    started = {cell for each in earlier for cell in each.started_cells}
+    asked.tables = [empty_table(plan.with_other_rows(started)) for plan in plans]
     asked.store(workspace, name)
     return asked
 

@@ -18,7 +18,7 @@ from benchmark.scoring.results import (
 )
 from benchmark.settings import ScaleName
 from benchmark.storage import key
-from benchmark.text import as_typed
+from benchmark.text import format_settings
 from benchmark.training.model_config import ModelConfig
 from benchmark.training.recipe import Recipe
 from benchmark.training.settings import EncoderOptions, Settings
@@ -43,7 +43,7 @@ class RunConfig:
     def __str__(self) -> str:
         name = f"{self.model.spec.name} on {self.cohort.card.name}, seed {self.seed}"
         name += f", fold {self.cohort.fold}" if self.cohort.fold else ""
-        changes = as_typed(briefly(self.settings.values(), self.changed, self.scale))
+        changes = format_settings(briefly(self.settings.values(), self.changed, self.scale))
         return f"{name} ({changes})" if changes else name
 
     @property

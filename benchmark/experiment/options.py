@@ -11,7 +11,7 @@ from benchmark.errors import UserError, explain
 from benchmark.recipes import RecipeName
 from benchmark.scoring.results import HeldOut
 from benchmark.settings import ScaleName
-from benchmark.text import as_typed
+from benchmark.text import format_settings
 
 MAX_SEED = 2**31 - 1
 
@@ -51,13 +51,13 @@ class RunOptions(BaseModel):
     def _normalised(cls, files: Mapping[str, Path]) -> dict[str, Path]:
         return {name.lower(): file.expanduser() for name, file in files.items()}
 
-    def as_typed(self) -> str:
+    def describe(self) -> str:
         """The changes that tell one experiment from another, in words."""
         changes = {**self.settings, **{name: file.name for name, file in self.weights.items()}}
         if self.recipe not in (None, "paper"):
             changes = {"recipe": self.recipe} | changes
         changes |= {name: " / ".join(map(str, values)) for name, values in self.tune.items()}
-        return as_typed(changes | ({"folds": self.folds} if self.folds else {}))
+        return format_settings(changes | ({"folds": self.folds} if self.folds else {}))
 
     @classmethod
     def of(cls, **arguments: Any) -> Self:

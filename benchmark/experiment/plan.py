@@ -20,7 +20,7 @@ from benchmark.recipes import recipe_settings
 from benchmark.reporting.results_table import Cell, cells_of, check_declared
 from benchmark.scoring.folds import NO_VALIDATION
 from benchmark.scoring.results import demo_notice
-from benchmark.text import as_typed, some
+from benchmark.text import first_few, format_settings
 from benchmark.training.model_config import ModelConfig
 from benchmark.training.settings import Settings, check_settings
 from benchmark.training.sources import IMPORTED, Sources, WeightsFile
@@ -100,8 +100,8 @@ class Plan:
                 config = RunConfig(cohort, model, row.settings.recipe, seed, self.options.scale)
                 row.runs.append(Run(tuned(config, self.options.tune), self.workspace))
 
-    def with_other_rows(self, begun: Set[Cell]) -> "Plan":
-        """The plan plus the suite's other rows that are finished or `begun`, so that a table
+    def with_other_rows(self, started: Set[Cell]) -> "Plan":
+        """The plan plus the suite's other rows that are finished or `started`, so that a table
         can be filled in by several commands."""
         if not (self.options.models or self.options.rows):
             return self
@@ -120,7 +120,7 @@ class Plan:
             row
             for row in whole.rows
             if all(run.is_finished(options.subset) for run in row.runs)
-            or not begun.isdisjoint(row.cells)
+            or not started.isdisjoint(row.cells)
         ]
         whole.rows = sorted(kept + self.rows, key=lambda row: order.index(row.template))
         return whole
@@ -195,7 +195,8 @@ class Plan:
             raise UserError(f"--rows: {self.suite.name} has no row {name!r}. Choose from: {ids}.")
         if len(named) > 1:
             raise UserError(
-                f"--rows: {name!r} could be any of {some(repr(r.label or r.model) for r in named)}."
+                f"--rows: {name!r} could be any of "
+                f"{first_few(repr(r.label or r.model) for r in named)}."
                 " Give each row a label that starts with a word of its own."
             )
         return named[0]
@@ -214,7 +215,7 @@ class Plan:
         settings = Settings.of(spec, scale, recipe | changes)
         declared = recipe_settings(row.recipe, scale) | self.suite.settings | own
         suite_settings = Settings.of(spec, scale, declared)
-        label = f"{spec.title} ({as_typed(row.changes)})" if row.changes else spec.title
+        label = f"{spec.title} ({format_settings(row.changes)})" if row.changes else spec.title
         template = row.label or label
         return PlannedRow(row.id, template, spec, settings, suite_settings, "encoder" in changes)
 

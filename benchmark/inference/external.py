@@ -35,7 +35,7 @@ from benchmark.scoring.results import HeldOut, Result, RunRecord, demo_notice
 from benchmark.scoring.tally import save_result
 from benchmark.settings import ScaleName
 from benchmark.storage import key
-from benchmark.text import some
+from benchmark.text import first_few
 from benchmark.workspace import Workspace
 
 
@@ -104,12 +104,13 @@ def _find_files(
     if tiles := find_tiles(folder, slides, split_tag(cohort)):
         if whole := [str(path) for s in slides for path in found[folded(s.entry.id)]]:
             raise UserError(
-                f"{folder} holds tiles, and whole slides: {some(whole)}. Keep one kind."
+                f"{folder} holds tiles, and whole slides: {first_few(whole)}. Keep one kind."
             )
         return tiles
     if missing := [each.entry.id for each in slides if not found[folded(each.entry.id)]]:
         raise UserError(
-            f"{folder} has no prediction for {some(missing)}. Every held-out slide needs a file "
+            f"{folder} has no prediction for {first_few(missing)}. "
+            "Every held-out slide needs a file "
             "of its name; where nothing was found, give an empty GeoJSON collection or a blank "
             "image."
         )
@@ -119,7 +120,8 @@ def _find_files(
         candidates = [LabelFile(path) for path in found[folded(slide.entry.id)]]
         if len(candidates := [each for each in candidates if each.is_image] or candidates) > 1:
             raise UserError(
-                f"{slide.entry.id} has several predictions: {some(map(str, candidates))}. Keep one."
+                f"{slide.entry.id} has several predictions: "
+                f"{first_few(map(str, candidates))}. Keep one."
             )
         files += candidates
     return [replace(file, checked=file.digest()) for file in files]

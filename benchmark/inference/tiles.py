@@ -17,7 +17,7 @@ from benchmark.errors import UserError, reading
 from benchmark.labels.outlines import Mask
 from benchmark.scoring.predictor import Patch, without_ignored
 from benchmark.storage import ChangedError, key, sha256
-from benchmark.text import some
+from benchmark.text import first_few
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class PredictedTiles:
                 if mask.max() >= classes:
                     raise UserError(
                         f"{file} holds the value {mask.max()}. Save each pixel's class as its "
-                        f"position, from 0 to {classes - 1}, among {some(slide.card.classes)}."
+                        f"position, from 0 to {classes - 1}, among {first_few(slide.card.classes)}."
                     )
                 if row == max(tile.patches):
                     del masks[number]
@@ -86,18 +86,18 @@ def _match(
         return PredictedTiles([])
     if repeated := next((paths for paths in files.values() if len(paths) > 1), None):
         raise UserError(
-            f"One tile has several files: {some(map(str, repeated))}. Give the folder of one "
+            f"One tile has several files: {first_few(map(str, repeated))}. Give the folder of one "
             "model's masks."
         )
     size = min(int(name["size"]) for name in map(NAME.fullmatch, files) if name)
     tiles = {folded(tile.name): tile for tile in tiling(slide, split, size)[1]}
     if others := [str(files[name][0]) for name in files if name not in tiles]:
         raise UserError(
-            f"These are not among the {size} px tiles of {slide.entry.id}: {some(others)}. "
+            f"These are not among the {size} px tiles of {slide.entry.id}: {first_few(others)}. "
             "Keep only the predictions for one export, made with this card."
         )
     if missing := [f"{tile.name}.png" for name, tile in tiles.items() if name not in files]:
-        raise UserError(f"{folder} is missing tiles: {some(missing)}. Predict them too.")
+        raise UserError(f"{folder} is missing tiles: {first_few(missing)}. Predict them too.")
     return PredictedTiles([(tile, files[n][0], sha256(files[n][0])) for n, tile in tiles.items()])
 
 

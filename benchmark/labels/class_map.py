@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmark.errors import UserError
-from benchmark.text import some
+from benchmark.text import first_few
 
 BACKGROUND = 0
 MARKER, REGION, SKIP, IGNORE = 252, 253, 254, 255
@@ -73,8 +73,8 @@ class ClassMap:
     def unknown(self, file: object, names: Sequence[str]) -> UserError:
         example = _toml(names[:1])
         return UserError(
-            f"{file} has areas of unknown class: {some(map(repr, names))}. "
-            f"The classes are {some(self.classes, 20)}. In the card, map each name to its own "
+            f"{file} has areas of unknown class: {first_few(map(repr, names))}. "
+            f"The classes are {first_few(self.classes, 20)}. In the card, map each name to its own "
             f'class under [aliases] ("its class" = {example}), leave its pixels out of training '
             f"and scores (ignore = {example}), or treat it as not drawn (skip = {example})."
         )

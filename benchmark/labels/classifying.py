@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from benchmark.errors import UserError
 from benchmark.labels.class_map import BACKGROUND, LESION, ClassMap, is_background_name, spelling
 from benchmark.labels.shapes import Drawing, Shape
-from benchmark.text import some
+from benchmark.text import first_few
 
 COVERED = 0.99
 
@@ -35,7 +35,7 @@ def meaning(shape: Shape, class_map: ClassMap, file: object) -> int | None:
     if len(known) > 1:
         raise UserError(
             f"{file} has an area with names of different meanings: "
-            f"{some(map(repr, known.values()))}. Change one, in the file or in the card."
+            f"{first_few(map(repr, known.values()))}. Change one, in the file or in the card."
         )
     return next(iter(known), plain)
 

@@ -14,7 +14,7 @@ from benchmark.leaderboard.entries import Entry, faults, make_entry, migrated
 from benchmark.scoring import format1
 from benchmark.scoring.folds import pool_all
 from benchmark.scoring.results import COHORT_FILE, CohortRecord, Result, RunRecord, result_file
-from benchmark.text import as_typed, counted, some
+from benchmark.text import counted, first_few, format_settings
 from benchmark.workspace import slug
 
 ENTRIES = "entries"
@@ -157,7 +157,7 @@ def _default_names(results: dict[str, Result]) -> dict[str, str]:
             }
             if run.cohort.fold:
                 own["fold"] = run.cohort.fold
-            names[kind] = f"{run.title} ({as_typed(own)})" if own else run.title
+            names[kind] = f"{run.title} ({format_settings(own)})" if own else run.title
     return names
 
 
@@ -225,7 +225,7 @@ def _result_files(path: Path) -> list[Path]:
     if unfinished := sorted(runs - {file.parent for file in files}):
         say(
             f"Note: left out, for lack of a test result: {counted(len(unfinished), 'run')} "
-            f"({some(map(str, unfinished))}).",
+            f"({first_few(map(str, unfinished))}).",
             "yellow",
         )
     return files

@@ -19,7 +19,7 @@ from benchmark.scoring.results import (
     demo_notice,
 )
 from benchmark.settings import ScaleName
-from benchmark.text import some
+from benchmark.text import first_few
 
 DECIMALS = 4
 Matrix = list[list[Annotated[int, Field(ge=0, lt=2**48, strict=True)]]]
@@ -182,9 +182,9 @@ def faults(entry: Entry, cohort: CohortRecord, old: format1.Hashes | None) -> It
 def _count_faults(seed: Seed, cohort: CohortRecord) -> Iterator[str]:
     slides, classes = cohort.subset("test"), len(cohort.classes)
     if missing := sorted(slides.keys() - seed.counts.keys()):
-        yield f"test slides are missing: {some(missing)}."
+        yield f"test slides are missing: {first_few(missing)}."
     if unexpected := sorted(seed.counts.keys() - slides.keys()):
-        yield f"it counts slides that are not test slides: {some(unexpected)}."
+        yield f"it counts slides that are not test slides: {first_few(unexpected)}."
     for name in sorted(slides.keys() & seed.counts.keys()):
         counts = seed.counts[name]
         if any(

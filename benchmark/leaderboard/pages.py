@@ -27,7 +27,7 @@ from benchmark.scoring.names import SCOPE_MEANINGS, SCOPES, Scope
 from benchmark.scoring.results import CohortRecord
 from benchmark.scoring.statistics import Interval, Sample, rank_intervals
 from benchmark.storage import key
-from benchmark.text import as_typed, counted
+from benchmark.text import counted, format_settings
 
 TITLE = "GNCAF benchmark: leaderboards"
 """`leaderboard build` recognises its own pages by this, including those of 0.1.0."""
@@ -66,7 +66,7 @@ class Standing(NamedTuple):
         alike = any(a.counts == b.counts for a, b in combinations(entry.seeds, 2))
         remarks = [
             entry.trained_on and f"trained on {entry.trained_on}",
-            as_typed(briefly(entry.settings, entry.changed, entry.scale))
+            format_settings(briefly(entry.settings, entry.changed, entry.scale))
             if entry.settings
             else "another program's predictions",
             "chosen on validation slides" if entry.search else None,

@@ -25,7 +25,7 @@ from benchmark.scoring.results import (
 from benchmark.scoring.seen import SEEN_FILE, SeenPatients, identity
 from benchmark.scoring.tally import save_result
 from benchmark.storage import key, lock, sha256
-from benchmark.text import some
+from benchmark.text import first_few
 from benchmark.training.device import choose_devices
 from benchmark.workspace import Workspace
 
@@ -87,8 +87,8 @@ def _check_patches(run: Path, record: RunRecord, cohort: Cohort) -> None:
     own, card = record.cohort, cohort.card
     if list(map(spelling, own.classes)) != list(map(spelling, card.classes)):
         raise UserError(
-            f"{run} knows the classes {some(own.classes)}, and {card.file} has "
-            f"{some(card.classes)}. They must be the same, in the same order."
+            f"{run} knows the classes {first_few(own.classes)}, and {card.file} has "
+            f"{first_few(card.classes)}. They must be the same, in the same order."
         )
     if (own.mpp, own.patch_size) != (card.mpp, card.patch_size):
         raise UserError(
@@ -114,7 +114,8 @@ def _check_unseen(run: Path, record: RunRecord, cohort: Cohort) -> None:
         if slide.index.fingerprint in files or names[slide.entry.id] & met
     ):
         raise UserError(
-            f"{run} was trained or validated on patients of {cohort.card.name}: {some(known)}. "
+            f"{run} was trained or validated on patients of {cohort.card.name}: "
+            f"{first_few(known)}. "
             "Exclude them, or score only the test subset with --test-only. "
             "If other people merely share these names, rename them."
         )

@@ -25,7 +25,7 @@ from benchmark.scoring.metrics import MIN_OBJECT_UM2
 from benchmark.scoring.results import RunRecord
 from benchmark.slides.slide import PLAUSIBLE_MPP, Slide
 from benchmark.storage import DIGESTS, DISK_FULL, ChangedError, fingerprint, key, lock
-from benchmark.text import some
+from benchmark.text import first_few
 from benchmark.training.device import choose_devices
 
 
@@ -174,7 +174,9 @@ def _entries(slides: Iterable[Path | str], card: Card) -> list[Entry]:
     entries = [Entry(slide_id(p.absolute().name, card), p, "", negative=True) for p in paths]
     counts = Counter(folded(entry.id) for entry in entries)
     if duplicates := [str(entry.path) for entry in entries if counts[folded(entry.id)] > 1]:
-        raise UserError(f"These slides share a name, and so would share files: {some(duplicates)}.")
+        raise UserError(
+            f"These slides share a name, and so would share files: {first_few(duplicates)}."
+        )
     return entries
 
 
@@ -183,5 +185,5 @@ def _with_resolutions(entries: list[Entry], given: Mapping[str, float], card: Ca
         check_resolution("--slide-mpp", mpp)
     own = {folded(slide_id(name, card)): mpp for name, mpp in given.items()}
     if unknown := sorted(own.keys() - {folded(entry.id) for entry in entries}):
-        raise UserError(f"--slide-mpp names slides that were not given: {some(unknown)}.")
+        raise UserError(f"--slide-mpp names slides that were not given: {first_few(unknown)}.")
     return [replace(entry, mpp=own.get(folded(entry.id))) for entry in entries]

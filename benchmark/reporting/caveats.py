@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from benchmark.scoring.results import CohortRecord
 from benchmark.scoring.statistics import FEW_PATIENTS
 from benchmark.studies.study import built_in_studies
-from benchmark.text import counted, some
+from benchmark.text import counted, first_few
 
 SHARED_INITIAL_WEIGHTS = "trained by 0.1.0, whose seeds shared their initial weights"
 
@@ -60,10 +60,10 @@ def damage_remarks(cohort: CohortRecord, damage: Mapping[str, float]) -> Iterato
     """`damage` gives the share that each damaged slide has lost."""
     if worst := sorted(damage.keys() & cohort.slides.keys(), key=lambda s: (-damage[s], s)):
         shares = (f"{s} ({cohort.slides[s].subset}, {_percent(damage[s])})" for s in worst)
-        yield f"corrupt tiles are left out of {counted(len(worst), 'slide')}: {some(shares)}"
+        yield f"corrupt tiles are left out of {counted(len(worst), 'slide')}: {first_few(shares)}"
     # The only trace of damage in format 1 is a slide that has dropped out altogether.
     if empty := [name for name, s in cohort.slides.items() if not any(s.truth["tissue"])]:
-        yield f"no pixel counts in {some(empty)}, for lack of readable or labelled tissue"
+        yield f"no pixel counts in {first_few(empty)}, for lack of readable or labelled tissue"
 
 
 def _percent(share: float) -> str:

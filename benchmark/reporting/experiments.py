@@ -13,7 +13,7 @@ from benchmark.errors import UserError
 from benchmark.reporting.results_table import Cell, ResultsTable
 from benchmark.scoring.results import FAILURE_FILE, DamagedError, HeldOut, Stored, result_file
 from benchmark.storage import lock
-from benchmark.text import some
+from benchmark.text import first_few
 from benchmark.workspace import Workspace
 
 EXPERIMENT_FILE = "experiment.json"
@@ -52,7 +52,7 @@ class Experiment(Stored):
         return {cell for table in self.tables for row in table.rows for cell in row.cells}
 
     @property
-    def begun_cells(self) -> set[Cell]:
+    def started_cells(self) -> set[Cell]:
         """The cells with a run that is queued, under way or finished."""
         begun = {
             run.folder
@@ -71,10 +71,10 @@ class Experiment(Stored):
     def is_part_of(self, other: "Experiment") -> bool:
         """Whether `other` holds all of its work, and so may take its place."""
         deleted, cells = set(self.deleted_runs), other.cells
-        work = self.begun_cells | {cell for cell in self.cells if cell & deleted}
+        work = self.started_cells | {cell for cell in self.cells if cell & deleted}
         return self.default_name == other.default_name and work <= cells
 
-    def gathered(self) -> "Experiment":
+    def with_results(self) -> "Experiment":
         for table in self.tables:
             for row in table.rows:
                 row.gather(table.subset)
@@ -108,7 +108,7 @@ class Experiment(Stored):
                 "as it is. Choose another name, or delete that folder; its runs are kept."
             )
         if unnamed := [each for each in continued if not each.is_named]:
-            return max(unnamed, key=lambda each: (len(each.begun_cells), each.started)).name
+            return max(unnamed, key=lambda each: (len(each.started_cells), each.started)).name
         names = chain([self.default_name], (f"{self.default_name}-{n}" for n in count(2)))
         return next(folder for folder in map(workspace.report, names) if _is_free(folder)).name
 
@@ -119,7 +119,7 @@ def check_name(name: str | None) -> None:
 
 
 def load_experiment(name: str, workspace: Workspace) -> Experiment:
-    """Load an experiment without its results, which `gathered` reads."""
+    """Load an experiment without its results, which `with_results` reads."""
     folder = workspace.report(name)
     if not (folder / EXPERIMENT_FILE).exists() and (file := folder / TABLE_FILE).exists():
         table, started = ResultsTable.load(file), file.stat().st_mtime
@@ -155,7 +155,7 @@ def named_experiment(name: str, workspace: Workspace) -> Experiment:
     try:
         return load_experiment(name, workspace)
     except FileNotFoundError:
-        names = some(each.name for each in experiments(workspace)) or "none"
+        names = first_few(each.name for each in experiments(workspace)) or "none"
         raise UserError(f"{workspace.root} has no experiment {name!r}. It has: {names}.") from None
 
 

@@ -7,7 +7,7 @@ from benchmark.reporting.caveats import SHARED_INITIAL_WEIGHTS, damage_remarks, 
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.scoring.names import SCOPE_MEANINGS, Scope
 from benchmark.scoring.results import CohortRecord, RunRecord, Search
-from benchmark.text import as_typed, counted, some
+from benchmark.text import counted, first_few, format_settings
 
 TCGA_REMARKS = {True: "Pretrained on TCGA", False: "", None: "Not known to be free of TCGA"}
 TUNING = (
@@ -55,7 +55,7 @@ def notes(table: ResultsTable) -> list[str]:
     lines = list(dict.fromkeys(lines))  # Each fold is a training cohort of its own.
     remarks: dict[str, dict[str, None]] = {}
     for row, record in table.records:
-        changed = as_typed(record.brief_changes)
+        changed = format_settings(record.brief_changes)
         is_first_release = not (record.is_external or record.revision)
         for remark in (
             record.encoder and f"Encoder {record.encoder}",
@@ -69,7 +69,7 @@ def notes(table: ResultsTable) -> list[str]:
                 remarks.setdefault(remark, {})[row.label] = None
     for remark, labels in remarks.items():
         lines.append(
-            f"{remark}: {'all rows' if len(labels) == len(table.rows) else some(labels, 16)}."
+            f"{remark}: {'all rows' if len(labels) == len(table.rows) else first_few(labels, 16)}."
         )
     lines += filter(None, map(_winners, table.rows))
     failed = [(row, run) for row, run in table.runs if run.failure]
@@ -80,7 +80,7 @@ def notes(table: ResultsTable) -> list[str]:
 def _winners(row: ResultsRow) -> str | None:
     if not (search := Search.joined(run.result.run for run in row.runs if run.result)):
         return None
-    wins = Counter(as_typed(choice.values) for choice in search.choices).most_common()
+    wins = Counter(format_settings(choice.values) for choice in search.choices).most_common()
     listed = "; ".join(f"{values} ({counted(number, 'run')})" for values, number in wins)
     return f"Chosen on validation slides for {row.label}: {listed}."
 

@@ -10,7 +10,7 @@ from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.reporting.tables import ranked_lines
 from benchmark.scoring.results import RunRecord
 from benchmark.studies.study import Study, built_in_studies, built_in_suites, read_study
-from benchmark.text import as_typed, some
+from benchmark.text import first_few, format_settings
 
 
 def study_of(table: ResultsTable) -> Study | None:
@@ -115,10 +115,10 @@ def departures(study: Study, tables: list[ResultsTable]) -> list[str]:
     rows: dict[tuple[str, str], list[str]] = {}
     for row, record in records:
         for name, value in other_settings(study, record).items():
-            rows.setdefault((name, as_typed({name: value})), []).append(row.label)
+            rows.setdefault((name, format_settings({name: value})), []).append(row.label)
     for (name, setting), labels in rows.items():
         is_general = len(labels) == sum(name in record.settings for _, record in records)
-        where = "" if is_general else f", for {some(dict.fromkeys(labels))}"
+        where = "" if is_general else f", for {first_few(dict.fromkeys(labels))}"
         usual = str(study.settings.get(name, "the default")).lower()
         found.append(f"{setting} in place of {usual}{where}.")
     return [*dict.fromkeys(found), *study.departures]

@@ -16,7 +16,7 @@ from benchmark.scoring.metrics import (
 )
 from benchmark.scoring.names import SCOPES
 from benchmark.scoring.results import Result
-from benchmark.text import as_typed
+from benchmark.text import format_settings
 
 Record = dict[str, Any]
 Level = Literal["run", "class", "slide"]
@@ -52,7 +52,7 @@ def records(result: Result, folders: Sequence[Path], by: Level) -> Iterator[Reco
         "part": result.subset,
         "scale": run.scale,
         "demo": bool(result.notice),
-        "settings": as_typed(run.brief_changes),
+        "settings": format_settings(run.brief_changes),
         "search": run.search and run.search.model_dump(),
         "encoder": run.encoder,
         "trained_on": run.cohort.name,

@@ -40,9 +40,9 @@ def write_report(
     title: str,
     tables: Sequence[ResultsTable],
     workspace: Workspace,
-    afresh: bool = True,
+    force: bool = True,
 ) -> list[Path]:
-    """The page, the Markdown, the LaTeX and each table's CSV. Unless `afresh`, a report of the
+    """The page, the Markdown, the LaTeX and each table's CSV. Unless `force`, a report of the
     very same runs is left as it is."""
     folder = workspace.report(name)
     pages = [folder / f"{folder.name}.{suffix}" for suffix in ("html", "md", "tex")]
@@ -53,7 +53,7 @@ def write_report(
     )
     with lock(folder):
         is_complete = all(file.exists() for file in (*pages, *sheets, folder / STAMP_FILE))
-        if afresh or not is_complete or (folder / STAMP_FILE).read_text("utf-8") != stamp:
+        if force or not is_complete or (folder / STAMP_FILE).read_text("utf-8") != stamp:
             (folder / STAMP_FILE).unlink(missing_ok=True)
             document = _render(title, tables, folder)
             texts = as_html(document, folder / "figures"), as_markdown(document), as_latex(document)

@@ -20,7 +20,7 @@ from benchmark.scoring.metrics import (
 )
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.results import Result
-from benchmark.text import some
+from benchmark.text import first_few
 
 LEGEND = "↑ marks the largest gain over the same backbone, relative to that backbone's score."
 UM2_PER_CM2 = 1e8
@@ -64,8 +64,9 @@ def _absent_notes(table: ResultsTable, column: Column) -> Iterator[str]:
             ]
             yield (
                 f"{column.title}, scope {scope}. Not in the truth, and so in no mean: "
-                f"{some(absent)}. Predicted all the same, at the cost of the true class's recall, "
-                f"by: {some(predicting, len(predicting)) or 'no row'}."
+                f"{first_few(absent)}. Predicted all the same, "
+                "at the cost of the true class's recall, "
+                f"by: {first_few(predicting, len(predicting)) or 'no row'}."
             )
 
 
@@ -151,7 +152,7 @@ def object_table(table: ResultsTable, column: Column) -> Table:
         ],
         caption=(
             f"{scope_caption(table, 'tissue', column)} An object is a connected region of "
-            f"{some(classes)}, of at least {MIN_OBJECT_UM2:,} µm². Two match above an IoU of "
+            f"{first_few(classes)}, of at least {MIN_OBJECT_UM2:,} µm². Two match above an IoU of "
             f"{MATCH_IOU}, whatever their stage. Right stage is a share of the matches; "
             "false detections are per cm² of tissue patches."
         ),

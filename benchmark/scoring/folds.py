@@ -7,7 +7,7 @@ from typing import TypeVar
 from benchmark.errors import UserError
 from benchmark.scoring.results import Result, Search
 from benchmark.storage import key
-from benchmark.text import some
+from benchmark.text import first_few
 
 Key = TypeVar("Key")
 
@@ -48,10 +48,10 @@ def pool_folds(results: Sequence[Result]) -> Result:
     given = [run.cohort.fold for run in runs]
     expected = range(1, (first.cohort.folds or 0) + 1)
     if twice := [str(fold) for fold in expected if given.count(fold) > 1]:
-        raise UserError(f"{subject} has several results for fold {some(twice)}. Give one.")
+        raise UserError(f"{subject} has several results for fold {first_few(twice)}. Give one.")
     if missing := [str(fold) for fold in expected if fold not in given]:
         raise UserError(
-            f"{subject} has no result for fold {some(missing)} of {len(expected)}. "
+            f"{subject} has no result for fold {first_few(missing)} of {len(expected)}. "
             "A cross-validated score needs every fold."
         )
     for result in results:

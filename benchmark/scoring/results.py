@@ -24,7 +24,7 @@ from benchmark.scoring.metrics import Counts
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.settings import ScaleName
 from benchmark.storage import atomic_write_text, key
-from benchmark.text import some
+from benchmark.text import first_few
 
 HeldOut = Literal["validation", "test"]
 Matrix = list[list[int]]
@@ -422,7 +422,8 @@ def read_result(run_folder: Path, subset: HeldOut) -> Result:
     wrong = {name for name, slide in slides.items() if totals.get(name) != slide.truth}
     if wrong := wrong | (totals.keys() - slides.keys()):
         raise DamagedError(
-            f"{file} has counts that do not add up to the labelled pixels of {some(sorted(wrong))}."
+            f"{file} has counts that do not add up to the labelled pixels of "
+            f"{first_few(sorted(wrong))}."
         )
     return result
 

@@ -29,8 +29,16 @@ PARAMETERS = {
 """Of the model and of its fusion block, and the width of its bottleneck."""
 
 
-@pytest.mark.parametrize("scale", [DEMO, Scale()], ids=["demo", "paper"])
-@pytest.mark.parametrize("name", [model.name for model in USUAL])
+def contract_cases():
+    """At paper scale, CI tests a backbone within its form with context, where it has one."""
+    for model in USUAL:
+        is_covered = model.architecture.bottleneck and not model.context
+        yield pytest.param(model.name, DEMO, id=f"{model.name}-demo")
+        marks = [pytest.mark.slow] if is_covered else []
+        yield pytest.param(model.name, Scale(), id=f"{model.name}-paper", marks=marks)
+
+
+@pytest.mark.parametrize(("name", "scale"), list(contract_cases()))
 def test_contract(name, scale):
     passed = check_contract(find_model(name), scale, overfit=scale == DEMO)
     assert ("using `neighbours`" in passed) == ("+" in name)

@@ -267,7 +267,7 @@ def test_a_patient_in_two_parts_and_a_part_without_a_class_are_found(root, works
     )
     cohort = load(root, workspace)
     assert "patient A in train (s0) and test (s1)" in problems(cohort)
-    assert "The test part of mine is missing the class rare" in problems(cohort, blocking=False)
+    assert "The test subset of mine is missing the class rare" in problems(cohort, blocking=False)
 
 
 def test_a_blank_patient_is_not_taken_for_a_new_one(root, workspace):

@@ -28,7 +28,7 @@ from benchmark.workspace import Workspace
 def test_killed_and_concurrent_commands_end_as_one_unbroken_command(tmp_path):
     def states():
         found = latest_experiment("table1", "", ["table1"], Workspace.at(tmp_path / "broken"))
-        return [each.state for each in statuses(found.gathered().tables)]
+        return [each.state for each in statuses(found.with_results().tables)]
 
     together = [start(tmp_path, "shared", "--seeds", "0,1", "--jobs", "1") for _ in range(2)]
     assert [(each.communicate(), each.returncode)[1] for each in together] == [0, 0]

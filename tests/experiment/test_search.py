@@ -73,7 +73,7 @@ def test_each_fold_tests_only_its_own_winner_and_all_say_so(plan, tmp_path):
     plans, winners = plan(tune=RATES, folds=2), {1: 3e-3, 2: 1e-3}
     workspace, runs = plans[0].workspace, plans[0].runs
     name = store_experiment(plans[0].suite, plans, None).name
-    waiting = statuses(load_experiment(name, workspace).gathered().tables)
+    waiting = statuses(load_experiment(name, workspace).with_results().tables)
     assert [each.state for each in waiting] == ["to do"] * 6
     assert waiting[1].label == "UNet, candidate 2 of 2"
 

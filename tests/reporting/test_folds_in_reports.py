@@ -11,7 +11,9 @@ from benchmark.scoring.folds import pool_folds
 
 
 def table_with(runs):
-    table = invented.outcome(invented.cohort(), [("unet", 0.6)], [0], authors_labels=["tcga-coad"])
+    table = invented.results_table(
+        invented.cohort(), [("unet", 0.6)], [0], authors_labels=["tcga-coad"]
+    )
     table.rows[0].runs = [
         RunEntry(dataset="tcga-coad", seed=0, folder="run", fold=each.cohort.fold, result=each)
         for each in runs

@@ -60,13 +60,13 @@ def test_a_loss_gets_no_arrow_and_a_failed_row_no_gain():
 
 
 def test_a_row_with_a_missing_seed_gets_no_mean():
-    scored = invented.outcome(COHORT, PAIR)
+    scored = invented.results_table(COHORT, PAIR)
     scored.rows[0].runs[1].result = None
     assert str(score_table(scored, "tissue").body[0].cells[0]) == "not run"
 
 
 def test_the_difference_from_the_paper_is_shown_only_where_it_is_comparable():
-    scored = invented.outcome(COHORT, PAIR, authors_labels=["tcga-coad"])
+    scored = invented.results_table(COHORT, PAIR, authors_labels=["tcga-coad"])
     scored.rows[0].is_unchanged = False
     [table] = beside_published(scored)
     ours = scored.rows[1].score("tcga-coad", "annotated", "mF1")
@@ -76,11 +76,11 @@ def test_the_difference_from_the_paper_is_shown_only_where_it_is_comparable():
         and "settings were changed" in table.caption
     )
 
-    [table] = beside_published(invented.outcome(COHORT, PAIR))
+    [table] = beside_published(invented.results_table(COHORT, PAIR))
     assert table.body[1].cells[2].value == "not comparable" and "--authors-labels" in table.caption
     for demo in (
-        invented.outcome(COHORT, PAIR, scale="demo", authors_labels=["tcga-coad"]),
-        invented.outcome(invented.cohort(synthetic=True), PAIR, authors_labels=["tcga-coad"]),
+        invented.results_table(COHORT, PAIR, scale="demo", authors_labels=["tcga-coad"]),
+        invented.results_table(invented.cohort(synthetic=True), PAIR, authors_labels=["tcga-coad"]),
     ):
         assert not list(beside_published(demo))
         assert "on this cohort" in str(verdicts(demo)["GNCAF helps each backbone"])
@@ -89,7 +89,7 @@ def test_the_difference_from_the_paper_is_shown_only_where_it_is_comparable():
 @pytest.mark.parametrize("is_subset", [False, True])
 def test_a_subset_is_never_comparable_with_the_whole_cohort(is_subset):
     cohort = invented.cohort("camelyon16").model_copy(update={"is_subset": is_subset})
-    scored = invented.outcome(cohort, PAIR, suite="table4", authors_labels=["camelyon16"])
+    scored = invented.results_table(cohort, PAIR, suite="table4", authors_labels=["camelyon16"])
     [table] = beside_published(scored)
     assert (table.body[0].cells[2].value == "not comparable") == is_subset
     assert ("only some of the cohort's slides" in table.caption) == is_subset
@@ -99,12 +99,12 @@ def test_a_subset_is_never_comparable_with_the_whole_cohort(is_subset):
 
 def test_each_kind_of_verdict():
     ours, declared = "transunet+gncaf", {"authors_labels": ["tcga-coad"]}
-    first = invented.outcome(
+    first = invented.results_table(
         COHORT,
         [*PAIR, ("hooknet", 0.8), (f"{ours}-self", 0.6), (f"{ours}-shuffled", 0.6)],
         **declared,
     )
-    second = invented.outcome(
+    second = invented.results_table(
         COHORT,
         [
             (ours, 0.6, {"fusion": "multiply"}),
@@ -134,7 +134,7 @@ def test_each_kind_of_verdict():
     ):
         assert (
             str(
-                verdicts(invented.outcome(camelyon, PAIR, seeds))[
+                verdicts(invented.results_table(camelyon, PAIR, seeds))[
                     "The gain carries over to CAMELYON16"
                 ]
             )
@@ -144,8 +144,10 @@ def test_each_kind_of_verdict():
 
 def test_a_suite_of_no_study_meets_only_the_claims_that_it_tests():
     declared = {"suite": "own-table1", "authors_labels": ["tcga-coad"]}
-    assert not verdicts(invented.outcome(COHORT, [("unet", 0.5), ("hooknet", 0.6)], **declared))
-    table = invented.outcome(COHORT, [PAIR[1], ("hooknet", 0.5)], **declared)
+    assert not verdicts(
+        invented.results_table(COHORT, [("unet", 0.5), ("hooknet", 0.6)], **declared)
+    )
+    table = invented.results_table(COHORT, [PAIR[1], ("hooknet", 0.5)], **declared)
     found = {claim: str(each) for claim, each in verdicts(table).items()}
     assert found == {"GNCAF beats HookNet": "supported on this cohort"}
     assert not list(beside_published(table))
@@ -153,7 +155,7 @@ def test_a_suite_of_no_study_meets_only_the_claims_that_it_tests():
 
 def test_rows_that_differ_in_one_number_are_drawn_against_it():
     rows = [("unet", 0.5 + rate, {"learning_rate": rate}) for rate in (0.1, 0.001, 0.01)]
-    table = invented.outcome(COHORT, [*rows, ("unet", 0.9, {"learning_rate": 1, "steps": 9})])
+    table = invented.results_table(COHORT, [*rows, ("unet", 0.9, {"learning_rate": 1, "steps": 9})])
     chart = next(charts(Analysis(table)))
     [axes] = chart.draw().axes
     assert chart.name == "table1-learning_rate"
@@ -163,7 +165,7 @@ def test_rows_that_differ_in_one_number_are_drawn_against_it():
 
 
 def test_object_scores_are_pooled_over_slides():
-    scored = invented.outcome(COHORT, PAIR)
+    scored = invented.results_table(COHORT, PAIR)
     cells = object_table(scored, scored.columns[0]).body[0].cells
     tissue_cm2 = sum(sum(slide.truth["tissue"]) for slide in COHORT.slides.values()) / 1e8
     assert [cell.value for cell in cells] == pytest.approx(
@@ -173,7 +175,7 @@ def test_object_scores_are_pooled_over_slides():
 
 def test_methods_come_from_the_records_and_name_every_departure():
     tables = [
-        invented.outcome(
+        invented.results_table(
             COHORT, [("unet", 0.5), ("hooknet", 0.5), ("unet+gncaf", 0.7, {"steps": 9, "hops": 5})]
         )
     ]
@@ -186,7 +188,7 @@ def test_methods_come_from_the_records_and_name_every_departure():
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    scored = invented.outcome(
+    scored = invented.results_table(
         invented.cohort(NAMES[0], synthetic=True), [(name, 0.6) for name in NAMES] + PAIR
     )
     workspace = Workspace.at(tmp_path_factory.mktemp("report"))
@@ -249,7 +251,7 @@ def test_the_latex_compiles_and_shows_names_as_typed(report):
 def test_report_needs_no_torch_and_follows_a_moved_work_directory(workspace, tmp_path):
     hops = [("transunet+gncaf", 0.6 + n / 50, {"hops": n}) for n in (1, 2, 3)]
     invented.store(
-        invented.outcome(COHORT, [PAIR[0], *hops], suite="table3", across=True), workspace
+        invented.results_table(COHORT, [PAIR[0], *hops], suite="table3", across=True), workspace
     )
     moved = workspace.root.rename(tmp_path / "moved")
     script = (

@@ -153,7 +153,7 @@ def test_evaluate_notices_replaced_weights(run, workspace):
 
 def words(cohort, tmp_path):
     """The notes, the methods, each statistical caption and the board's caption."""
-    scored = invented.outcome(cohort, ROWS)
+    scored = invented.results_table(cohort, ROWS)
     analysis = Analysis(scored)
     tables = [analysis.interval_table(scored.columns[0]), analysis.pair_table()]
     tables += verdict_tables(judge([analysis]))
@@ -210,7 +210,7 @@ def test_a_slide_that_dropped_out_of_an_old_result_is_named():
     ],
 )
 def test_an_unsound_result_is_no_result(workspace, spoil, message):
-    scored = invented.outcome(invented.cohort(slides=3), ROWS, seeds=[0])
+    scored = invented.results_table(invented.cohort(slides=3), ROWS, seeds=[0])
     spoilt = scored.rows[0].runs[0]
     spoilt.folder, spoilt.result.run.key = f"seed0-{'a' * 20}", "a" * 20
     invented.store(scored, workspace)

@@ -35,7 +35,9 @@ def test_many_slides(timed_command, root, workspace, slides):
 @pytest.mark.parametrize("runs", [20, 200])
 def test_report_of_200_slides(timed_command, workspace, runs):
     rows = [(f"model{n // 2}" + "+gncaf" * (n % 2), 0.3 + n / 200) for n in range(runs // 4)]
-    invented.store(invented.outcome(invented.cohort(slides=200), rows, seeds=range(4)), workspace)
+    invented.store(
+        invented.results_table(invented.cohort(slides=200), rows, seeds=range(4)), workspace
+    )
     assert "model0" in timed_command("report", "--workdir", workspace.root)
 
 

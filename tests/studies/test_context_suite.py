@@ -26,7 +26,9 @@ def results(workspace):
     [plan] = plans_for("context", RunOptions(scale="paper"), workspace)
 
     def table(dataset="glas", seeds=range(3)):
-        made = invented.outcome(cohort := invented.cohort(dataset), [], seeds, suite="context")
+        made = invented.results_table(
+            cohort := invented.cohort(dataset), [], seeds, suite="context"
+        )
         for number, row in enumerate(plan.rows):
             method, recipe = row.spec.name.partition("+")[2], row.settings.recipe
             skill = 0.7 if recipe.weight_decay and not method else SKILLS.get(method, 0.55)

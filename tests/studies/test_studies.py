@@ -70,7 +70,7 @@ def results(study, **options):
     suite = find_suite(str(study / "table1.toml"))
     rows = [("tiny", 0.5, {"steps": 1}), ("tiny", 0.7, {"steps": 2})]
     rows += [("transunet+gncaf", 0.7, {"steps": 2}), ("hooknet", 0.5, {"steps": 2})]
-    table = invented.outcome(
+    table = invented.results_table(
         invented.cohort("glands"), rows, suite=suite.name, study=suite.study, **options
     )
     table.rows[0].id, table.authors_labels = "brief", ["glands"]
@@ -103,7 +103,7 @@ def test_a_study_is_judged_on_its_own_claims_alone(study):
     assert (judgement.claim, str(judgement)) == ("Two steps beat one", "supported")
     assert departures(study_of(ours), [ours]) == ["steps=1 in place of 2, for tiny {'steps': 1}."]
 
-    other = invented.outcome(invented.cohort(), [("unet", 0.5)])
+    other = invented.results_table(invented.cohort(), [("unet", 0.5)])
     both = judge([Analysis(ours), Analysis(other)])["tissue"]
     assert [str(each) for each in both] == ["supported", *["not run"] * 8]
 

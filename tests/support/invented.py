@@ -66,7 +66,7 @@ def result(cohort, model="unet", skill=0.6, seed=0, scale="paper", settings=None
     return Result(run=run, subset="test", counts=counts, objects=objects)
 
 
-def outcome(cohort, rows, seeds=(0, 1, 2), scale="paper", suite="table1", **fields):
+def results_table(cohort, rows, seeds=(0, 1, 2), scale="paper", suite="table1", **fields):
     """Each row is (model, skill), or (model, skill, settings)."""
     models, made = [row[0] for row in rows], []
     for number, (model, skill, *changes) in enumerate(rows):
@@ -109,5 +109,5 @@ def saved(result, folder):
 
 
 def load_table(name, workspace):
-    [table] = load_experiment(name, workspace).gathered().tables
+    [table] = load_experiment(name, workspace).with_results().tables
     return table

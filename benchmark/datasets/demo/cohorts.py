@@ -35,7 +35,7 @@ class DemoCohort:
     """Writes one slide with its labels, and returns its line of the manifest, if any."""
 
 
-def draw_cohort(stands_for: str, folder: Path, slides: int | None = None) -> Card:
+def synthetic_cohort(stands_for: str, folder: Path, slides: int | None = None) -> Card:
     """The card of the synthetic version of a built-in dataset, which is generated once."""
     cohort = DEMO_COHORTS[stands_for]
     name = cohort.name if slides is None else f"{cohort.name}-{slides}"

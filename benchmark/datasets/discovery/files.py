@@ -21,7 +21,7 @@ from benchmark.errors import UserError
 from benchmark.labels.files import IMAGE_SUFFIXES, OUTLINE_SUFFIXES, LabelFile, archive_members
 from benchmark.slides.files import group_slides
 from benchmark.slides.slide import SLIDE_SUFFIXES
-from benchmark.text import some
+from benchmark.text import first_few
 
 GLOB_FLAGS = glob.GLOBSTAR | glob.FOLLOW | glob.IGNORECASE | glob.BRACE | glob.NEGATE
 LABEL_SUFFIXES = (*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES)
@@ -100,7 +100,9 @@ class Discovery:
         if not (found := self._glob(card.archive)) or self._glob(card.slides, flags=0):
             return None
         if len(found) > 1:
-            raise UserError(f"{card.root} has several archives: {some(map(str, found))}. Give one.")
+            raise UserError(
+                f"{card.root} has several archives: {first_few(map(str, found))}. Give one."
+            )
         return found[0]
 
     def _glob(
@@ -152,8 +154,8 @@ class Discovery:
         kept = [f for f in files if glob.globmatch(place(f), card.labels_within, flags=flags)]
         if not kept:
             message = (
-                f"No label file is within {some(card.labels_within)}, as `labels_within` in "
-                f"{card.file} requires, so these are not used: {some(map(str, files))}. "
+                f"No label file is within {first_few(card.labels_within)}, as `labels_within` in "
+                f"{card.file} requires, so these are not used: {first_few(map(str, files))}. "
                 "Keep the labels in the folders that they came in."
             )
             self.problems.append(Problem(None, message))
@@ -167,7 +169,7 @@ class Discovery:
     def _readable(self, files: list[File], suffixes: tuple[str, ...], kind: str) -> list[File]:
         if others := [str(file) for file in files if not file.name.lower().endswith(suffixes)]:
             self.problems.append(
-                notice(None, f"Not of any {kind} format, and so not used: {some(others)}.")
+                notice(None, f"Not of any {kind} format, and so not used: {first_few(others)}.")
             )
         return [file for file in files if file.name.lower().endswith(suffixes)]
 
@@ -200,7 +202,8 @@ class Discovery:
             self.namesakes[slide] = copies
         if card.features and len(features) != 1:
             refuse(
-                f"It needs one feature file, and {len(features)} match {some(card.features.files)}."
+                f"It needs one feature file, and {len(features)} match "
+                f"{first_few(card.features.files)}."
             )
         names = self._lists["slide_mpp"].matches(path.name)
         stated = {mpp for each in names for mpp in self._resolutions[each]}
@@ -245,7 +248,9 @@ class Discovery:
         card, report = self._card, self.problems.append
         if not self.entries:
             cause = "are all excluded" if slides else "do not exist"
-            report(Problem(None, f"Slides that match {some(card.slides)} in {card.root} {cause}."))
+            report(
+                Problem(None, f"Slides that match {first_few(card.slides)} in {card.root} {cause}.")
+            )
         for name in sorted(labels.keys() - slides.keys()):
             if not self.leaves_out((file := labels[name][0]).name):
                 message = f"{file} is an orphan: no slide has its name."
@@ -268,6 +273,6 @@ class Discovery:
         for key, selection in self._lists.items():
             # A built-in card's lists cover the whole dataset, and hold no typing errors.
             inherited = getattr(base, key, None) or ()
-            if names := some(n for n in selection.unmatched.values() if n not in inherited):
+            if names := first_few(n for n in selection.unmatched.values() if n not in inherited):
                 place = f"`{key}` in {card.file}"
                 yield notice(None, f"{place} names slides that are not in the cohort: {names}.")

@@ -14,7 +14,7 @@ from benchmark.datasets.naming import folded, patient_key, slide_id
 from benchmark.datasets.splits import Placement, Split
 from benchmark.datasets.validation.problems import Problem
 from benchmark.errors import UserError
-from benchmark.text import some
+from benchmark.text import first_few
 from benchmark.workspace import Workspace
 
 
@@ -61,7 +61,7 @@ def _own(
         if tested := {e.id: ("", e.fold) for e in found.entries if e.fold}:
             if unplaced := [e.id for e in found.entries if not e.fold]:
                 raise UserError(
-                    f"{manifest} gives no fold for {some(unplaced)}. "
+                    f"{manifest} gives no fold for {first_few(unplaced)}. "
                     "Give every slide a fold, or exclude it."
                 )
             return GivenSplit(folds_from(tested, manifest), manifest)
@@ -75,7 +75,7 @@ def _own(
 
 def _asked(card: Card, found: Discovery, asked: str) -> GivenSplit:
     if asked not in card.splits and not Path(asked).is_file():
-        named = f", nor one of the card's splits ({some(card.splits)})" if card.splits else ""
+        named = f", nor one of the card's splits ({first_few(card.splits)})" if card.splits else ""
         raise UserError(f"The split {asked} is not a file{named}.")
     path = card.splits.get(asked, Path(asked))
     if Path(asked).is_file() and Path(asked).resolve() != path.resolve():

@@ -12,7 +12,7 @@ from benchmark.datasets.validation.problems import Problem, notice
 from benchmark.errors import UserError, reading
 from benchmark.slides.slide import PLAUSIBLE_MPP
 from benchmark.storage import sha256
-from benchmark.text import some
+from benchmark.text import first_few
 
 NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 YES, NO = ("yes", "y", "x", "1", "true"), ("no", "n", "0", "false")
@@ -58,7 +58,7 @@ def read_manifest(card: Card, matches: Sequence[Path] = ()) -> Manifest:
     manifest = Manifest(sheet.path, sheet.columns)
     if sheet.unused:
         manifest.problems.append(
-            notice(None, f"{sheet.path}: columns not used: {some(sheet.unused)}.")
+            notice(None, f"{sheet.path}: columns not used: {first_few(sheet.unused)}.")
         )
     for number, row in sheet.rows.items():
         name = slide_id(row["slide"], card)
@@ -76,16 +76,16 @@ def _find(card: Card, matches: Sequence[Path]) -> Path | None:
     if not card.manifest_pattern:
         found = [path for path in card.root.iterdir() if path.name.lower() in NAMES]
     elif matches:
-        with reading(some(map(str, matches)), "a manifest"):
+        with reading(first_few(map(str, matches)), "a manifest"):
             found = list({sha256(path): path for path in matches}.values())
     else:
         raise UserError(
-            f"{card.root} has no manifest that matches {some(card.manifest_pattern)}. "
+            f"{card.root} has no manifest that matches {first_few(card.manifest_pattern)}. "
             "Put it there, or give the folder that holds it and the slides."
         )
     if len(found) > 1:
         raise UserError(
-            f"{card.root} has two manifests: {some(sorted(map(str, found)))}. "
+            f"{card.root} has two manifests: {first_few(sorted(map(str, found)))}. "
             'Keep one, or name it in the card: manifest = "…".'
         )
     return found[0] if found else None
@@ -117,7 +117,7 @@ def _foreground_class(cell: str, card: Card) -> int:
     value = card.class_map().find(cell)
     if not value or value >= len(card.classes):
         raise ValueError(
-            f"class is {cell!r}; write one of {some(card.classes[1:], 20)}, "
+            f"class is {cell!r}; write one of {first_few(card.classes[1:], 20)}, "
             "or map it to one under [aliases] in the card"
         )
     return value

@@ -13,7 +13,7 @@ from benchmark.datasets.discovery.manifest import Manifest
 from benchmark.datasets.naming import patient_key
 from benchmark.datasets.splits import SUBSETS, Split, Subset
 from benchmark.datasets.validation.problems import Problem
-from benchmark.text import counted, some
+from benchmark.text import counted, first_few
 
 BARCODE = re.compile(
     r"(?<![a-z])(TCGA-[a-z\d]{2}-[a-z\d]{4}|C3[LN]-\d{5}|GTEX-[a-z\d]{4,5}(?=-\d{4}))(?![a-z\d])",
@@ -111,7 +111,7 @@ def unknown_patients(entries: Sequence[Entry]) -> str | None:
     which = (
         "Patients are unknown, so the split is by slide"
         if len(unknown) == len(entries)
-        else f"Patients are unknown for {counted(len(unknown), 'slide')} ({some(unknown)}), "
+        else f"Patients are unknown for {counted(len(unknown), 'slide')} ({first_few(unknown)}), "
         "so there the split is by slide"
     )
     return (

@@ -26,7 +26,7 @@ from benchmark.datasets.naming import first_match
 from benchmark.datasets.splits import SUBSETS
 from benchmark.errors import UserError
 from benchmark.storage import lock
-from benchmark.text import counted, some
+from benchmark.text import counted, first_few
 
 MAX_FAILURES = 6
 """After this many failed files in a row, the provider is taken to be down."""
@@ -217,7 +217,7 @@ def _require_complete(plan: DownloadPlan, failures: dict[str, str], root: Path) 
         pages = ", ".join(planned.listing.source.page for planned in plan.sources)
         lines.append(
             f"No source lists {len(plan.unlisted)} of the {plan.total} slides: "
-            f"{some(plan.unlisted)}. Get them by hand from {pages}, or take the others with "
+            f"{first_few(plan.unlisted)}. Get them by hand from {pages}, or take the others with "
             '--slides "*".'
         )
     if lines:

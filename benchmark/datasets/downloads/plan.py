@@ -15,7 +15,7 @@ from benchmark.datasets.downloads.transfer import Transfer
 from benchmark.datasets.naming import Selection, folded, slide_id
 from benchmark.datasets.splits import read_split
 from benchmark.errors import UserError
-from benchmark.text import counted, some
+from benchmark.text import counted, first_few
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,9 @@ class DownloadPlan:
             if source.note:
                 yield f"  Note: {source.note}"
             if planned.unavailable:
-                yield f"  Not available: {some(planned.unavailable)}"
+                yield f"  Not available: {first_few(planned.unavailable)}"
             if planned.unverified:
-                yield f"  Not listed, and so kept unverified: {some(planned.unverified)}"
+                yield f"  Not listed, and so kept unverified: {first_few(planned.unverified)}"
 
 
 def make_plan(card: Card, root: Path, slides: Sequence[str], client: Client) -> DownloadPlan:
@@ -83,8 +83,8 @@ def make_plan(card: Card, root: Path, slides: Sequence[str], client: Client) -> 
         raise UserError(f"The slides of {card.name} do not come one by one. Leave out --slides.")
     if slides and chosen.unmatched:
         raise UserError(
-            f"--slides: {card.name} has no slide called {some(chosen.unmatched.values())}. "
-            f"It has {some((ids[path] for path in cohort), 3)}."
+            f"--slides: {card.name} has no slide called {first_few(chosen.unmatched.values())}. "
+            f"It has {first_few((ids[path] for path in cohort), 3)}."
         )
 
     # Another client may have left slides in other folders, and they are too large to get twice.

@@ -19,7 +19,7 @@ from benchmark.parallel import for_each
 from benchmark.slides.pyramid import Pixels
 from benchmark.slides.slide import Slide
 from benchmark.storage import lock
-from benchmark.text import some
+from benchmark.text import first_few
 
 DRAFT = ".unfinished-export"
 
@@ -59,7 +59,8 @@ def _require_free(layout: Format) -> None:
     taken = {path for path in own if path.exists()}.union(layout.obstacles()) - empty
     if taken:
         raise UserError(
-            f"An export replaces nothing, and this is in its way: {some(map(str, sorted(taken)))}. "
+            "An export replaces nothing, and this is in its way: "
+            f"{first_few(map(str, sorted(taken)))}. "
             "Move it, or choose another --out or, for nnU-Net, another --dataset-id."
         )
 

@@ -25,7 +25,7 @@ from benchmark.labels.truth import Truth
 from benchmark.slides.files import slide_files
 from benchmark.slides.grid import Grid
 from benchmark.storage import ArrayFile, Watch, file_digest, key, lock, recall, remember, sha256
-from benchmark.text import some
+from benchmark.text import first_few
 
 VERSION = 2
 
@@ -111,7 +111,7 @@ def index_slide(
 
 def _identify(card: Card, entry: Entry, cache: Path) -> Identity:
     if len({file.checked for file in entry.labels}) > 1:
-        differing = f"It has label files that differ: {some(map(str, entry.labels))}."
+        differing = f"It has label files that differ: {first_few(map(str, entry.labels))}."
         raise UserError(f"{differing} Narrow `labels` or `labels_within` in the card to one.")
     labels = entry.labels[0].checked if entry.labels else None
     content = slide_content(entry.path, cache)

@@ -25,7 +25,7 @@ from benchmark.slides.pyramid import Box
 from benchmark.slides.slide import Slide
 from benchmark.slides.tissue import TISSUE_MPP, all_tissue, find_tissue
 from benchmark.storage import digest, fingerprint, key
-from benchmark.text import some
+from benchmark.text import first_few
 
 SYNTHETIC_MARK = "Drawn by gncaf-bench for its demo; not a patient's tissue"
 MAX_CANVAS_MM2 = 25_000
@@ -139,7 +139,7 @@ def _label_fault(card: Card, entry: Entry, labels: Labels) -> str | None:
         )
     if labels.lacks_region:
         return (
-            f"{entry.labels[0]} marks no annotated region ({some(card.region)}). "
+            f"{entry.labels[0]} marks no annotated region ({first_few(card.region)}). "
             "Draw one, or exclude the slide."
         )
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from benchmark.datasets.card import Card
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.validation.problems import Problem
-from benchmark.text import some
+from benchmark.text import first_few
 
 MARGIN = 1.2
 """The other set's resolution is only nominal: it is that of the slide's nearest level."""
@@ -31,6 +31,7 @@ def rescaled_labels(card: Card, slides: Sequence[IndexedSlide]) -> Iterator[Prob
         yield Problem(
             None,
             f"These outlines all lie in the top left of their slides, as do those that were saved "
-            f"for {rule.mpp:g} µm/px: {some(doubtful, 3)}. Replace them with the provider's folder "
+            f"for {rule.mpp:g} µm/px: {first_few(doubtful, 3)}. "
+            "Replace them with the provider's folder "
             f"{rule.right_folder}, and keep its name.",
         )

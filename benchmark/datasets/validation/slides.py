@@ -8,7 +8,7 @@ from benchmark.datasets.slide_index import SlideIndex
 from benchmark.datasets.validation.problems import Problem, notice
 from benchmark.labels.truth import Labels
 from benchmark.slides.slide import Slide
-from benchmark.text import some
+from benchmark.text import first_few
 
 MAX_OFF_SLIDE = 0.1
 NOTED_OFF_TISSUE = 0.01
@@ -37,7 +37,7 @@ def slide_findings(card: Card, entry: Entry, slide: Slide, index: SlideIndex) ->
 
 
 def _damage(entry: Entry, slide: Slide, index: SlideIndex) -> Problem:
-    places = some(
+    places = first_few(
         f"({box.left:.0f}, {box.top:.0f}) at level {level}" for level, box in sorted(slide.damage)
     )
     fault = f"{entry.path.name} has corrupt tiles: {places}."
