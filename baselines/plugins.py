@@ -47,6 +47,8 @@ def load(plugin: Plugin) -> Plugin:
                 loader.exec_module(module)
             else:
                 importlib.import_module(plugin.module)
+        if not plugin.is_sealed:
+            plugin.add_unreached_modules()
     except ChangedCodeError:
         raise
     except Exception as error:

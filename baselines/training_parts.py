@@ -1,13 +1,11 @@
 """The losses and augmentations that a recipe can name, built in or from a plugin."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-import torch
-
-from baselines.augmentations import RANDOM_NUMBERS, Augmentation, stain
-from baselines.extensions import Extension, RegistryError, choices, extend
+from baselines.augmentations import Augmentation, stain
+from baselines.extensions import RegistryError, choices, extend
 from baselines.losses import Loss, cross_entropy, dice_cross_entropy
 
 Function = TypeVar("Function")
@@ -62,16 +60,6 @@ def register_augmentation(
     if name in (FLIPS, AFFINE):
         raise RegistryError(f"The augmentation name {name!r} is taken.")
     return _registering("augmentation", name, words)
-
-
-def try_out(used: Iterable[Extension], classes: int) -> None:
-    """Call any losses and augmentations, so that the files they read count as their plugins'."""
-    for each in used:
-        with each.plugin.running():
-            if each.setting == "loss":
-                each.value.apply(torch.rand(2, classes, 32, 32), torch.zeros(2, 32, 32).byte())
-            elif each.setting == "augmentation":
-                each.value.apply(torch.rand(2, 3, 32, 32), torch.rand(2, RANDOM_NUMBERS))
 
 
 def _registering(setting: str, name: str, words: str | None) -> Callable[[Loss], Loss]:

@@ -4,12 +4,14 @@ Each plugin has its own modules, so two may both have a `layers.py`. A module's 
 and travels with the plugin, so a job runs those bytes whatever has become of the file.
 """
 
+import ast
+import builtins
 import hashlib
 import os
 import site
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from functools import cache
@@ -118,7 +120,17 @@ class Plugin:
         if (file := file.resolve()) not in self.sources:
             with _untracked():
                 self.sources[file] = file.read_bytes()
-        return _PinnedLoader(name, file, self.sources[file])
+        return _PinnedLoader(name, file, self)
+
+    def add_unreached_modules(self) -> None:
+        """Add the modules that its functions import, since a probe may not reach every branch."""
+        waiting, tops = list(self.sources), [*map(Path, self._paths)] or [self.root.parent]
+        while waiting:
+            file = waiting.pop()
+            for each in _named_modules(file, self.sources[file], tops):
+                if each not in self.sources and each.is_file() and not self._is_library(each):
+                    self.sources[each] = each.read_bytes()
+                    waiting.append(each)
 
     def note_opened(self, file: Path, is_written: bool) -> None:
         if self.is_sealed and not self.opened:
@@ -172,12 +184,36 @@ class Plugin:
 class _PinnedLoader(SourceFileLoader):
     """Compiles the given source. Cached bytecode would miss an edit of the same size and second."""
 
-    def __init__(self, name: str, file: Path, source: bytes) -> None:
+    def __init__(self, name: str, file: Path, plugin: Plugin) -> None:
         super().__init__(name, str(file))
-        self._source = source
+        self._plugin, self._source = plugin, plugin.sources[file]
+
+    def exec_module(self, module: ModuleType) -> None:
+        """An import within a function finds this plugin's modules, whichever is running then."""
+
+        def own_import(*arguments: Any, **keywords: Any) -> ModuleType:
+            with self._plugin.running():
+                return builtins.__import__(*arguments, **keywords)
+
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": own_import}
+        super().exec_module(module)
 
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self._source, self.path)
+
+
+def _named_modules(file: Path, source: bytes, tops: Sequence[Path]) -> Iterator[Path]:
+    """Every file that one of the source's import statements could mean."""
+    with suppress(SyntaxError):  # Importing it will say so.
+        for node in ast.walk(ast.parse(source)):
+            if not isinstance(node, ast.Import | ast.ImportFrom):
+                continue
+            package, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
+            for alias in node.names:
+                for place in file.parents[level - 1 : level] if level else tops:
+                    for part in filter(None, f"{package}.{alias.name}".split(".")):
+                        yield (place / f"{part}.py").resolve()
+                        yield ((place := place / part) / "__init__.py").resolve()
 
 
 @cache

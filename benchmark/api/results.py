@@ -25,6 +25,8 @@ def load_results(
 ) -> "DataFrame":
     """Every finished result, once, as a tidy data frame. Folds are pooled; scores are in percent.
 
+    The candidates of a search are left out, unless an experiment asked for them by themselves.
+
     Args:
         workdir: A work directory.
         by: "run" gives a row for each result and scope. "class" divides each of those by class,
@@ -39,10 +41,14 @@ def load_results(
         raise UserError(f"by={by!r}: choose from {', '.join(get_args(Level))}.")
     workspace = Workspace.existing(workdir)
     names: dict[tuple[Path, HeldOut], list[str]] = defaultdict(list)
+    candidates: set[tuple[Path, HeldOut]] = set()
     for experiment in [named_experiment(name, workspace)] if name else experiments(workspace):
+        for _, run in (pair for table in experiment.tables for pair in table.runs):
+            candidates |= {(run.folder.with_name(each), "validation") for each in run.candidates}
         for folder in {folder for cell in experiment.cells for folder in cell}:
             names[folder, experiment.first.subset].append(experiment.name)
     everything = [(f, subset) for f in workspace.run_folders() for subset in get_args(HeldOut)]
+    everything = [each for each in everything if each in names or each not in candidates]
     return data_frame(
         {"experiment": ", ".join(sorted(names[folders[0], result.subset]))} | record
         for folders, result in _pooled(sorted(names) if name else everything, names)

@@ -15,7 +15,6 @@ import torch
 from pydantic import BaseModel
 
 from baselines.segmenter import Segmenter
-from baselines.training_parts import try_out
 from baselines.user_code import LIBRARY_DIGEST, Plugin
 from benchmark.console import ProgressCallback
 from benchmark.parallel import Failure
@@ -24,7 +23,14 @@ from benchmark.storage import key, lock
 from benchmark.training.device import Device, helper_cpus
 from benchmark.training.jobs import Job, run_jobs
 from benchmark.training.model_config import Identity, ModelConfig
-from benchmark.training.probe import Outputs, agree, initial_outputs, sampled, training_outputs
+from benchmark.training.probe import (
+    Outputs,
+    agree,
+    initial_outputs,
+    recipe_outputs,
+    sampled,
+    training_outputs,
+)
 from benchmark.training.sources import FeatureSource
 from benchmark.workspace import Workspace
 
@@ -117,7 +123,8 @@ def _probe_model(
         return workspace.revisions(key(name, config.plugins_digest) if plugins else name)
 
     with suppress(Exception):  # Its run will show the error.
-        try_out(config.spec.extensions, config.classes)
+        device.seed(0)
+        of_recipe = recipe_outputs(config.spec.extensions, config.classes, probed.network.size)
         weights = initial_outputs(model := build())
         probe = probe._replace(bytes=sum(each.nbytes for each in model.state_dict().values()))
         if plugins:
@@ -129,7 +136,7 @@ def _probe_model(
                 return probe  # Its initial weights do not follow the seed.
             probe = probe._replace(initial_weights=weights)
         with probed.spec.running():
-            outputs = weights | training_outputs(model, probed.example_batch(2))
+            outputs = weights | of_recipe | training_outputs(model, probed.example_batch(2))
         return probe._replace(revision=_revision(file(), code, outputs, probe.bytes))
     return probe
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import torch
 from safetensors import safe_open
 
 from baselines.plugins import load_plugins
@@ -19,7 +20,7 @@ from benchmark.scoring.results import RECORD_FILE, WEIGHTS_FILE, PluginRecord, R
 from benchmark.storage import atomic_write, lock, sha256
 from benchmark.training.checkpoints import save_tensors, snapshot
 from benchmark.training.model_config import ModelConfig
-from benchmark.training.probe import agree, trained_outputs
+from benchmark.training.probe import Outputs, agree, sampled, trained_outputs
 from benchmark.training.recipe import Recipe
 from benchmark.training.settings import EncoderOptions
 from benchmark.training.sources import IMPORTED, FeatureSource, Sources
@@ -82,9 +83,20 @@ def save_trained_weights(folder: Path, model: Segmenter, config: ModelConfig) ->
     """Save the weights, with the outputs on a fixed batch, which reveal later changes of code."""
     about: dict[str, object] = {"format": 2}
     with suppress(Exception):  # Some models run on a GPU alone.
-        about["probe"] = trained_outputs(model, config.example_batch(1))
+        about["probe"] = _outputs(model, config)
     # One entry, since safetensors orders several at random, and a repeat should give equal bytes.
     save_tensors(folder / WEIGHTS_FILE, snapshot(model), {"about": json.dumps(about)})
+
+
+@torch.no_grad()
+def _outputs(model: Segmenter, config: ModelConfig) -> Outputs:
+    """Those of the model and, since no digest covers all of a script, of a script's encoder."""
+    outputs = trained_outputs(model, config.example_batch(1))
+    if (source := config.frozen_encoder) and (own := source.extension) and not own.plugin.file:
+        shape, generator = (1, source.size, source.size, 3), torch.Generator().manual_seed(0)
+        pixels = torch.randint(256, shape, generator=generator).byte()
+        outputs["features"] = sampled(source.build()(pixels))
+    return outputs
 
 
 def load_trained_weights(folder: Path, model: Segmenter) -> None:
@@ -135,7 +147,7 @@ def check_outputs(folder: Path, model: Segmenter, config: ModelConfig) -> None:
     if not stored:
         return
     with config.spec.running():
-        outputs = trained_outputs(model, config.example_batch(1))
+        outputs = _outputs(model, config)
     if not agree(outputs, stored):
         raise UserError(
             f"{config.spec.name} no longer computes what it did when {folder} was trained. "

@@ -29,7 +29,8 @@ def count_flops(network: nn.Module, inputs: object) -> int | None:
 
 def encoder_cost(source: FeatureSource, device: Device, cache: Path) -> EncoderCost:
     """Measured once for each encoder and kind of machine."""
-    with lock(file := cache / "costs" / f"{key(source.architecture_key, device.describe())}.json"):
+    name = key(source.architecture_key, source.revision, device.describe())
+    with lock(file := cache / "costs" / f"{name}.json"):
         with suppress(FileNotFoundError, DamagedError):
             return EncoderCost.load(file)
         (cost := _measure(source, device)).save(file)

@@ -117,7 +117,8 @@ class FeatureSource:
     @property
     def _extras(self) -> list[object]:
         """For keys. Empty for a built-in encoder's plain features."""
-        extras = [self.fine_width, self.extension and self.extension.plugin.digest]
+        own = self.extension
+        extras = [self.fine_width, own and (own.name, own.plugin.digest)]
         return [each for each in extras if each]
 
     @property
@@ -201,6 +202,9 @@ class Sources:
             raise UserError("\n".join(missing))
 
     def _file(self, name: str, hub: HubWeights, alternative: str) -> WeightsFile:
-        return self.files.setdefault(
-            name, WeightsFile(name, hub, self._local.get(name.lower()), alternative)
-        )
+        new = WeightsFile(name, hub, self._local.get(name.lower()), alternative)
+        if (file := self.files.setdefault(name, new)).hub != hub:
+            raise UserError(
+                f"{name} names both a model and an encoder, with other weights. Rename one of them."
+            )
+        return file

@@ -14,8 +14,9 @@ from support.files import PINK, make_cohort, write
 from support.hub import fetched
 
 import benchmark
-from baselines import register_context
+from baselines import register_context, register_encoder
 from baselines.contract import build_untrained
+from baselines.extensions import extensions
 from baselines.plugins import load_plugins
 from baselines.registry import RegistryError, find_model, unregister
 from baselines.scale import Scale
@@ -26,6 +27,8 @@ from benchmark.experiment.options import RunOptions
 from benchmark.experiment.plan import make_plans, plans_for
 from benchmark.inference.run_folder import check_can_predict
 from benchmark.training.device import Device
+from benchmark.training.settings import EncoderOptions
+from benchmark.training.sources import Sources
 from gncaf.encoders import ENCODERS
 
 ROOT = Path(__file__).parents[2]
@@ -194,3 +197,42 @@ def test_a_bad_declaration_is_named(arguments, message, tmp_path, workspace):
     plugin = write(tmp_path / "bad.py", CONTEXT.read_text().replace('"mine", hops=2', arguments))
     with pytest.raises((RegistryError, UserError), match=message):
         plans_for("table1", RunOptions.of(plugins=[plugin]), workspace)
+
+
+def test_a_plugins_two_encoders_never_share_features(plan, parts):
+    """They have one file of weights, and outputs so close that their revisions have one name."""
+    second = """
+@register_encoder("near", width=6, size=32, weights=Path(__file__).with_name("tiny.safetensors"))
+def near():
+    return tiny().append(nn.Threshold(1e-3, 1e-3))
+"""
+    write(parts, PARTS + second)
+    plans = [plan(["my-net+gncaf"], MODEL, parts, encoder=name) for name in ("tiny", "near")]
+    one, other = (each[0].runs[0].config for each in plans)
+    assert one.model.encoder.key != other.model.encoder.key and one.key != other.key
+
+
+def test_an_encoder_never_gets_the_weights_of_a_model_of_its_name(parts):
+    load_plugins([parts])
+    (sources := Sources({})).pretrained("tiny", ENCODERS["resnet18"].weights)
+    with pytest.raises(UserError, match="tiny names both a model and an encoder"):
+        sources.encoder(EncoderOptions(encoder="tiny"))
+
+
+def test_a_run_is_refused_once_its_scripts_encoder_computes_something_else(plan, parts):
+    def register(slope):
+        @register_encoder("scripted", width=6, size=32, weights=parts.with_name("tiny.safetensors"))
+        def encoder():
+            nn = torch.nn
+            layers = nn.Conv2d(3, 6, 1), nn.LeakyReLU(slope), nn.AvgPool2d(32), nn.Flatten()
+            return nn.Sequential(*layers)
+
+    register(0)
+    try:
+        [run] = finish(plan(["my-net+gncaf"], MODEL, encoder="scripted"))
+        benchmark.load_model(run.folder, plugins=MODEL)
+        register(0.5)
+        with pytest.raises(UserError, match="no longer computes"):
+            benchmark.load_model(run.folder, plugins=MODEL)
+    finally:
+        unregister(extensions({"encoder": "scripted"})[0].plugin)

@@ -117,6 +117,9 @@ def test_a_search_needs_every_candidate_and_reuses_the_finished(plan):
     [choice] = table.rows[0].runs[0].result.run.search.choices
     assert choice.scores == [mean_scores(each.pooled("tissue"))["mF1"] for each in results]
 
+    store_experiment(plans[0].suite, plans, None)
+    assert set(load_results(plans[0].workspace.root).part) == {"test"}
+
 
 @pytest.mark.parametrize(
     ("options", "message"),

@@ -1,12 +1,19 @@
 """A plugin's loss and augmentation, from the example in the docs."""
 
+import importlib
 import re
 from pathlib import Path
 
 import pytest
+import torch
 from support.files import make_cohort, write
 
+from baselines import register_augmentation, register_loss
+from baselines.extensions import extensions, remove_extensions
+from baselines.losses import cross_entropy, soft_dice
 from baselines.plugins import load_plugins
+from baselines.registry import find_model
+from baselines.training_parts import AUGMENTATIONS
 from benchmark.errors import UserError
 from benchmark.execution.launch import launch
 from benchmark.execution.local import Local
@@ -53,3 +60,53 @@ def test_it_cannot_be_tuned(plugin, workspace):
     options = RunOptions.of(plugins=plugin, tune={"augmentation": ["stain", "stain+dim"]})
     with pytest.raises(UserError, match="a plugin's augmentation cannot be a candidate"):
         plans_for("table1", options, workspace)
+
+
+def _key(root, workspace, plugins=(), **settings):
+    options = RunOptions.of(
+        scale="demo", data=root, models="unet", plugins=plugins, settings=SHORT | settings
+    )
+    return make_plans("table1", options, workspace)[0].runs[0].config.key
+
+
+def test_a_scripts_parts_are_known_by_what_they_compute(root, workspace):
+    def key(weight=1, share=0.1):
+        @register_loss("scripted")
+        def loss(logits, mask):
+            return cross_entropy(logits, mask) + weight * soft_dice(logits, mask)
+
+        @register_augmentation("scripted")
+        def augment(images, random):
+            return images.where(random[:, :1, None, None] > share, 1 - images)
+
+        return _key(root, workspace, loss="scripted", augmentation="scripted")
+
+    make_cohort(root)
+    try:
+        first, *edited, again = key(), key(weight=1.1), key(share=0.12), key()
+    finally:
+        for each in extensions({"loss": "scripted", "augmentation": "scripted"}):
+            remove_extensions(each.plugin)
+    assert first == again and len({first, *edited}) == 3
+
+
+def test_a_module_that_only_a_rare_branch_imports_is_hashed(plugin):
+    def digest(file, text):
+        write(plugin.parent / file, text)
+        load_plugins([plugin])
+        return extensions({"loss": "mostly-dice"})[0].plugin.digest
+
+    write(plugin, plugin.read_text("utf-8") + "def rare():\n    from more.deep import x\n")
+    write(plugin.parent / "more/deep.py", "from . import deeper")
+    first = digest("more/deeper.py", "x = 1")
+    assert first == digest("unused.py", "") != digest("more/deeper.py", "x = 2")
+
+
+def test_an_import_within_a_function_finds_its_own_plugins_module(plugin, tmp_path):
+    write(tmp_path / "other/amount.py", "AMOUNT = 0.9")
+    model = "import amount, baselines\nbaselines.register('other')(lambda classes: None)"
+    load_plugins([write(tmp_path / "other/model.py", model), plugin])
+    with find_model("other").using({"augmentation": "dim"}).running():
+        dimmed = AUGMENTATIONS["dim"].apply(torch.ones(1, 3, 1, 1), torch.ones(1, 16))
+        assert importlib.import_module("amount").AMOUNT == 0.9
+    assert dimmed.mean().item() == pytest.approx(0.8)
