@@ -24,7 +24,7 @@ from benchmark.reporting.formats.html import TEMPLATES
 from benchmark.reporting.formats.markdown import as_markdown
 from benchmark.reporting.published import published_tables
 from benchmark.scoring.names import SCOPE_MEANINGS, SCOPES, Scope
-from benchmark.scoring.results import CohortRecord
+from benchmark.scoring.results import SMALL_NOTICE, CohortRecord
 from benchmark.scoring.statistics import Interval, Sample, rank_intervals
 from benchmark.storage import key
 from benchmark.text import counted, format_settings
@@ -42,6 +42,7 @@ CROSS_VALIDATED = (
 )
 PUBLISHED = "Published figures: reported, not verified"
 NO_ENTRIES = "No result on real slides at paper scale has been entered."
+SMALL_MODELS = "Real tissue, demo-scale models"
 TCGA_WORDS = {True: "yes", False: "no", None: "unknown"}
 
 
@@ -86,15 +87,19 @@ class Ranking(NamedTuple):
 
 def render(boards: Sequence[Board], root: Path) -> dict[Path, str]:
     rankings = [ranking for board in boards for ranking in _rankings(board)]
-    real, demo = ([r for r in rankings if bool(r.notice) == is_demo] for is_demo in (False, True))
+    real = [each for each in rankings if not each.notice]
+    demo: dict[str, list[Ranking]] = defaultdict(list)
+    for ranking in sorted(rankings, key=lambda each: each.notice != SMALL_NOTICE):
+        if ranking.notice:
+            demo[SMALL_MODELS if ranking.notice == SMALL_NOTICE else "Demo entries"].append(ranking)
     reported = list(published_tables())
     blocks: list[Block] = [
         INTRODUCTION,
         Heading("Results"),
         *(map(_table, real) if real else [NO_ENTRIES]),
     ]
-    if demo:
-        blocks += [Heading("Demo entries"), *map(_table, demo)]
+    for heading, section in demo.items():
+        blocks += [Heading(heading), *map(_table, section)]
     blocks += [Heading(PUBLISHED), *reported]
     page = TEMPLATES.get_template("leaderboard.html").render(
         title=TITLE,

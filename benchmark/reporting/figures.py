@@ -286,12 +286,13 @@ def _learning(analysis: Analysis) -> Figure:
 
 def _cost(analysis: Analysis) -> Figure:
     def points(runs: list[RunRecord], score: float | None) -> list[tuple[Any, Any]]:
-        costs = [((run.parameters or 0) / 1e6, (run.seconds or 0) / 3600) for run in runs]
+        costs = [((r.parameters or np.nan) / 1e6, (r.seconds or np.nan) / 3600) for r in runs]
         return [(cost, score) for cost in np.mean(costs, axis=0)]
 
     labels = [("Parameters (millions)", "mF1 (%)"), ("Hours of training", "mF1 (%)")]
     figure = _two_by_cohort(analysis, labels, points)
     for axes in figure.axes:
+        axes.set_visible(any(np.isfinite(line.get_xdata()).any() for line in axes.lines))
         axes.set_xlim(0, 1.08 * axes.get_xlim()[1])
         axes.locator_params(axis="x", nbins=5)
     return figure

@@ -37,7 +37,7 @@ def score_table(table: ResultsTable, scope: Scope) -> Table:
     legend = f"Bold marks the best score. {LEGEND}" if backbones else "Bold marks the best score."
     return Table(
         f"{table.suite}-{scope}",
-        f"{table.title}. Scope {scope}",
+        f"{table.title}{'' if table.title.endswith('?') else '.'} Scope {scope}",
         [(column.title, list(map(str, table.metrics))) for column in table.columns],
         *ranked_lines([(row.label, scores(row)) for row in table.rows], backbones),
         caption=f"{scope_caption(table, scope)} {legend}",
