@@ -21,7 +21,8 @@ from benchmark.prediction.evaluation import evaluate, held_out_cohort
 from benchmark.prediction.folder import Marker
 from benchmark.reporting.methods import methods, notes
 from benchmark.scoring.examples import load_examples
-from benchmark.scoring.results import DamagedError, Result, RunRecord
+from benchmark.scoring.results import Result, RunRecord
+from benchmark.scoring.stored import DamagedError
 from benchmark.training.checkpoints import restore_checkpoint
 from benchmark.training.device import Device
 from benchmark.workspace import Workspace

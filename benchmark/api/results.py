@@ -11,7 +11,8 @@ from benchmark.reporting.experiments import experiments, named_experiment
 from benchmark.reporting.records import Level, Record, records
 from benchmark.scoring.compact import compact
 from benchmark.scoring.folds import group_folds, is_fold, pool_folds
-from benchmark.scoring.results import DamagedError, HeldOut, Result, read_result
+from benchmark.scoring.results import HeldOut, Result, read_result
+from benchmark.scoring.stored import DamagedError
 from benchmark.workspace import Workspace
 
 if TYPE_CHECKING:

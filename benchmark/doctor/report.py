@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from benchmark.scoring.results import Stored
+from benchmark.scoring.stored import Stored
 
 
 class Check(BaseModel):

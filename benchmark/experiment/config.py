@@ -8,14 +8,8 @@ from typing import Any
 
 from benchmark.datasets.cohort import Cohort
 from benchmark.recipes import briefly
-from benchmark.scoring.results import (
-    RECORD_FILE,
-    WEIGHTS_FILE,
-    DamagedError,
-    HeldOut,
-    RunRecord,
-    has_result,
-)
+from benchmark.scoring.results import RECORD_FILE, WEIGHTS_FILE, HeldOut, RunRecord, has_result
+from benchmark.scoring.stored import DamagedError
 from benchmark.settings import ScaleName
 from benchmark.storage import key
 from benchmark.text import format_settings

@@ -18,7 +18,7 @@ from baselines.segmenter import Segmenter
 from baselines.user_code import LIBRARY_DIGEST, Plugin
 from benchmark.console import ProgressCallback
 from benchmark.parallel import Failure
-from benchmark.scoring.results import DamagedError, Stored
+from benchmark.scoring.stored import DamagedError, Stored
 from benchmark.storage import key, lock
 from benchmark.training.device import Device, helper_cpus
 from benchmark.training.jobs import Job, run_jobs

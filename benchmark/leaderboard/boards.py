@@ -12,8 +12,9 @@ from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError, explain
 from benchmark.leaderboard.entries import Entry, faults, make_entry, migrated
 from benchmark.scoring import format1
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.folds import pool_all
-from benchmark.scoring.results import COHORT_FILE, CohortRecord, Result, RunRecord, result_file
+from benchmark.scoring.results import COHORT_FILE, Result, RunRecord, result_file
 from benchmark.text import counted, first_few, format_settings
 from benchmark.workspace import slug
 

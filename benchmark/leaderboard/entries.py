@@ -8,16 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from benchmark.errors import UserError
 from benchmark.scoring import format1
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.metrics import Counts, mean_scores
 from benchmark.scoring.names import METRICS, SCOPES, Metric, Scope
-from benchmark.scoring.results import (
-    CohortRecord,
-    Result,
-    Search,
-    Stored,
-    WeightsRecord,
-    demo_notice,
-)
+from benchmark.scoring.results import Result, Search, WeightsRecord, demo_notice
+from benchmark.scoring.stored import Stored
 from benchmark.settings import ScaleName
 from benchmark.text import first_few
 

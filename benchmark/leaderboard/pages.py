@@ -23,8 +23,9 @@ from benchmark.reporting.document import Block, Document, Heading, Table, line
 from benchmark.reporting.formats.html import TEMPLATES
 from benchmark.reporting.formats.markdown import as_markdown
 from benchmark.reporting.published import published_tables
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.names import SCOPE_MEANINGS, SCOPES, Scope
-from benchmark.scoring.results import SMALL_NOTICE, CohortRecord
+from benchmark.scoring.results import SMALL_NOTICE
 from benchmark.scoring.statistics import Interval, Sample, rank_intervals
 from benchmark.storage import key
 from benchmark.text import counted, format_settings

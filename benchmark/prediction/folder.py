@@ -14,7 +14,7 @@ from benchmark.prediction.masks import MaskPyramid
 from benchmark.prediction.outlines import Tracer
 from benchmark.prediction.table import write_table
 from benchmark.scoring.predictor import Patch
-from benchmark.scoring.results import Stored
+from benchmark.scoring.stored import Stored
 from benchmark.storage import sha256
 
 SUFFIXES = "_mask.tif", ".geojson", "_objects.csv", "_overlay.jpg"

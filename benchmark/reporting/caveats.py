@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from benchmark.scoring.results import CohortRecord
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.statistics import FEW_PATIENTS
 from benchmark.studies.study import built_in_studies
 from benchmark.text import counted, first_few

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from benchmark.errors import UserError
 from benchmark.reporting.results_table import Cell, ResultsTable
-from benchmark.scoring.results import FAILURE_FILE, DamagedError, HeldOut, Stored, result_file
+from benchmark.scoring.results import FAILURE_FILE, HeldOut, result_file
+from benchmark.scoring.stored import DamagedError, Stored
 from benchmark.storage import lock
 from benchmark.text import first_few
 from benchmark.workspace import Workspace

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from benchmark.reporting.caveats import SHARED_INITIAL_WEIGHTS, damage_remarks, unknown_patients
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.names import SCOPE_MEANINGS, Scope
-from benchmark.scoring.results import CohortRecord, RunRecord, Search
+from benchmark.scoring.results import RunRecord, Search
 from benchmark.text import counted, first_few, format_settings
 
 TCGA_REMARKS = {True: "Pretrained on TCGA", False: "", None: "Not known to be free of TCGA"}

@@ -9,20 +9,13 @@ from pydantic import BaseModel, Field, PrivateAttr
 
 from benchmark.errors import UserError
 from benchmark.reporting.caveats import method_caveats, resampled
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.compact import compact
 from benchmark.scoring.folds import pool_folds
 from benchmark.scoring.metrics import mean_scores
 from benchmark.scoring.names import METRICS, Metric, Scope
-from benchmark.scoring.results import (
-    FAILURE_FILE,
-    CohortRecord,
-    DamagedError,
-    HeldOut,
-    Result,
-    RunRecord,
-    Stored,
-    read_result,
-)
+from benchmark.scoring.results import FAILURE_FILE, HeldOut, Result, RunRecord, read_result
+from benchmark.scoring.stored import DamagedError, Stored
 from benchmark.settings import ScaleName
 
 Cell = frozenset[Path]

@@ -7,7 +7,7 @@ from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
-from benchmark.scoring.results import CohortRecord, SlideRecord
+from benchmark.scoring.cohort_record import CohortRecord, SlideRecord
 from benchmark.scoring.seen import SEEN_FILE, SeenPatients, identity
 from benchmark.storage import key, lock
 

@@ -9,75 +9,30 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import (
     BaseModel,
-    ConfigDict,
     Field,
-    PrivateAttr,
-    ValidationError,
-    field_validator,
     model_validator,
 )
 
-from benchmark.errors import UserError, explain
 from benchmark.recipes import briefly
 from benchmark.scoring import format1
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.metrics import Counts
 from benchmark.scoring.names import SCOPES, Scope
+from benchmark.scoring.stored import DamagedError, Stored
 from benchmark.settings import ScaleName
-from benchmark.storage import atomic_write_text, key
+from benchmark.storage import key
 from benchmark.text import first_few
 
 HeldOut = Literal["validation", "test"]
 Matrix = list[list[int]]
 RECORD_FILE, WEIGHTS_FILE = "run.json", "model.safetensors"
 COHORT_FILE = "cohort.json"
-MAX_BYTES = 128 << 20
 CHECKPOINT_FILE, FAILURE_FILE = "checkpoint.safetensors", "failure.txt"
 SYNTHETIC_NOTICE = (
     "DEMO on drawn slides, where context matters by construction. It checks the mechanism, says "
     "nothing about patients, and is not comparable with the paper."
 )
 SMALL_NOTICE = "DEMO SCALE: small models on a short schedule. Not comparable with the paper."
-
-
-class DamagedError(UserError):
-    """A stored file is corrupt, and may safely be written again."""
-
-
-class Record(BaseModel):
-    """A field's alias is its key in stored files."""
-
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-
-class Stored(Record):
-    format: int = 1
-    """A subclass's default is the format that it writes, and the latest that it reads."""
-
-    @field_validator("format")
-    @classmethod
-    def _is_known(cls, number: int) -> int:
-        if not 1 <= number <= cls.model_fields["format"].default:
-            raise ValueError(f"there is no format {number}")
-        return number
-
-    def save(self, path: Path) -> None:
-        atomic_write_text(path, self.model_dump_json() + "\n")
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB.")
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except ValidationError as error:
-            for found in error.errors():
-                stated = found["input"]
-                if found["loc"] == ("format",) and isinstance(stated, int) and stated > 1:
-                    raise UserError(
-                        f"{path} has format {stated}, from a later release. "
-                        "Upgrade gncaf-bench to read it."
-                    ) from None
-            raise DamagedError(f"{path} is damaged: {explain(error)}.") from None
 
 
 class WeightsRecord(BaseModel):
@@ -91,145 +46,6 @@ class ValidationPoint(BaseModel):
     """The mean training loss since the checkpoint before."""
     mf1: float
     """On the validation slides, in the scope that `checkpoint_scope` names."""
-
-
-class SlideRecord(Record):
-    patient: str
-    """As `Split.anonymous` gives it."""
-    has_patient: bool = False
-    """False if the patient is unknown, so that the slide stands alone."""
-    subset: Literal["train", "validation", "test"] = Field(alias="part")
-    fingerprint: str
-    """A hash of samples of the slide's bytes."""
-    content: str | None = None
-    """A hash of all of them; None in format 1."""
-    damaged_share: float = Field(0, ge=0, le=1)
-    """The share of its tissue on corrupt tiles. Format 1 did not record it."""
-    labels: str | None
-    """A digest of the label file."""
-    grid: str
-    """A digest of the patches' places."""
-    patches: int
-    truth: dict[Scope, list[int]]
-    """The pixels of each class."""
-    fold: int | None = None
-    """In a cross-validation, the fold that tests it, counted from 1."""
-    validates: list[int] = []
-    """In a cross-validation, the folds in which it is a validation slide."""
-
-    def subset_in(self, fold: int | None) -> Literal["train", "validation", "test"]:
-        """Its subset in one fold of a cross-validation, or in all of them pooled."""
-        if fold in (None, self.fold):
-            return "test"
-        return "validation" if fold in self.validates else "train"
-
-
-class CohortRecord(Stored):
-    """All that makes scores comparable. Saved alone, it is a leaderboard's cohort file."""
-
-    format: int = 2
-    name: str
-    title: str
-    stands_for: str
-    is_subset: bool = Field(False, exclude_if=lambda value: not value)
-    """Whether it has only some of that cohort's slides. Stored only if so."""
-    synthetic: bool = Field(alias="drawn")
-    classes: list[str]
-    mpp: float
-    patch_size: int
-    all_tissue: bool = False
-    """Whether every patch was used, however pale. New slides are then read the same way."""
-    split_hash: str
-    slides: dict[str, SlideRecord]
-    folds: int | None = Field(None, ge=2)
-    """How many there are; None for a fixed split."""
-    fold: int | None = None
-    """The fold that the slides' subsets refer to; None for a fixed split or pooled folds."""
-    _had_names: bool = PrivateAttr(False)
-
-    @model_validator(mode="after")
-    def _migrate(self) -> Self:
-        """Format 1 named patients, and gave a slide without one its own name."""
-        if self.format == 1:
-            # Imported here, since it brings in the slide readers.
-            from benchmark.datasets.splits import Placement, Split
-
-            slides = self.slides.items()
-            split = Split({name: Placement(s.patient, s.subset) for name, s in slides}).anonymous()
-            known = any(slide.patient != name for name, slide in slides)
-            for name, slide in slides:
-                slide.patient, slide.has_patient = split.slides[name].patient, known
-            self._had_names = split.hash != self.split_hash
-            self.format, self.split_hash = 2, split.hash
-        return self
-
-    @model_validator(mode="after")
-    def _folds_agree(self) -> Self:
-        numbers = {slide.fold for slide in self.slides.values()}
-        if self.folds is None:
-            agree = numbers <= {None} and self.fold is None
-        else:
-            agree = (
-                len(numbers) == self.folds
-                and numbers == set(range(1, self.folds + 1))
-                and self.fold in {None, *numbers}
-                and all(s.subset == s.subset_in(self.fold) for s in self.slides.values())
-            )
-        if not agree:
-            raise ValueError("its slides' folds and subsets disagree")
-        return self
-
-    def pooled(self) -> "CohortRecord":
-        """The whole cross-validation that this is a fold of, with every slide as a test slide."""
-        from benchmark.datasets.folds import folds_hash
-        from benchmark.datasets.splits import Placement, Split
-
-        slides = {name: s.model_copy(update={"subset": "test"}) for name, s in self.slides.items()}
-        splits = [
-            Split({name: Placement(s.patient, s.subset_in(fold)) for name, s in slides.items()})
-            for fold in range(1, (self.folds or 0) + 1)
-        ]
-        # A new record, as a copy would keep the cached digest.
-        fields = {name: getattr(self, name) for name in CohortRecord.model_fields}
-        return CohortRecord(
-            **fields | {"slides": slides, "fold": None, "split_hash": folds_hash(splits)}
-        )
-
-    @property
-    def had_names(self) -> bool:
-        """Whether patients' names were dropped as it was loaded."""
-        return self._had_names
-
-    @cached_property
-    def digest(self) -> str:
-        """A digest of the fields that every format has. It ignores what patients are called."""
-        facts = {"subset", "fingerprint", "labels", "grid", "patches", "truth"}
-        if self.folds:
-            facts |= {"fold", "validates"}
-        first: dict[str, str] = {}
-        slides = [
-            (
-                name,
-                first.setdefault(slide.patient.casefold(), name),
-                slide.model_dump(include=facts),
-            )
-            for name, slide in sorted(self.slides.items())
-        ]
-        return key(self.model_dump(include={"synthetic", "classes", "mpp", "patch_size"}), slides)
-
-    @cached_property
-    def content(self) -> str | None:
-        """A digest of all the slides' bytes; None if they were not recorded."""
-        contents = {name: slide.content for name, slide in self.slides.items()}
-        return key(contents) if all(contents.values()) else None
-
-    @property
-    def damage(self) -> dict[str, float]:
-        """The share that each damaged slide has lost."""
-        return {name: s.damaged_share for name, s in self.slides.items() if s.damaged_share}
-
-    def subset(self, subset: str) -> dict[str, SlideRecord]:
-        return {name: slide for name, slide in self.slides.items() if slide.subset == subset}
 
 
 class PluginRecord(BaseModel):
@@ -296,14 +112,14 @@ class RunRecord(_HoldsCohorts):
     saw_tcga: bool | None
     """Whether any of its weights were pretrained on TCGA slides; None if that is not known."""
 
-    settings: dict[str, Any] = {}
-    changed: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
+    changed: dict[str, Any] = Field(default_factory=dict)
     """The settings that are not its scale's defaults. A tuned one names its candidates."""
     search: Search | None = None
-    descriptions: dict[str, str] = {}
+    descriptions: dict[str, str] = Field(default_factory=dict)
     """Sentences for a methods paragraph, on its "training" and any "context"."""
     encoder: str | None = None
-    weights: dict[str, WeightsRecord] = {}
+    weights: dict[str, WeightsRecord] = Field(default_factory=dict)
     plugin: PluginRecord | None = None
     revision: str | None = None
     """A digest of the model's outputs on a probe batch; None for the runs of 0.1.0."""
@@ -313,12 +129,12 @@ class RunRecord(_HoldsCohorts):
     flops: int | None = None
     """Of the forward pass on one patch, without any frozen encoder."""
     encoder_cost: EncoderCost | None = None
-    curve: list[ValidationPoint] = []
+    curve: list[ValidationPoint] = Field(default_factory=list)
     best_step: int | None = None
     still_improving: bool = False
     seconds: float | None = None
-    versions: dict[str, str] = {}
-    hardware: dict[str, str] = {}
+    versions: dict[str, str] = Field(default_factory=dict)
+    hardware: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:

@@ -10,7 +10,7 @@ from typing import Self
 from benchmark.datasets.discovery.patients import barcode_patient
 from benchmark.datasets.naming import patient_key
 from benchmark.parallel import cores
-from benchmark.scoring.results import Stored
+from benchmark.scoring.stored import Stored
 
 SEEN_FILE = "seen-patients.json"
 

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.metrics import Counts, Scores, class_totals, mean_of_present, score_of_totals
 from benchmark.scoring.names import METRICS, Metric, Scope
-from benchmark.scoring.results import CohortRecord, Matrix
+from benchmark.scoring.results import Matrix
 
 RESAMPLES, PERMUTATIONS = 2_000, 9_999
 LEVEL = 0.05

@@ -9,19 +9,13 @@ import numpy as np
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.store import SlidePatches
 from benchmark.labels.outlines import Mask
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.examples import SIDE, Example, save_examples
 from benchmark.scoring.metrics import MIN_OBJECT_UM2, Counts, confusion
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.objects import Numbers, Objects, Pieces, match_objects, overlaps
 from benchmark.scoring.predictor import Patch, Predictions
-from benchmark.scoring.results import (
-    CohortRecord,
-    HeldOut,
-    Result,
-    RunRecord,
-    examples_file,
-    result_file,
-)
+from benchmark.scoring.results import HeldOut, Result, RunRecord, examples_file, result_file
 from benchmark.slides.pyramid import Box
 from benchmark.slides.slide import Slide
 

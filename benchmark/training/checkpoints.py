@@ -11,7 +11,8 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from benchmark.errors import UserError, reading
-from benchmark.scoring.results import Stored, ValidationPoint
+from benchmark.scoring.results import ValidationPoint
+from benchmark.scoring.stored import Stored
 from benchmark.storage import atomic_write
 
 State = dict[str, Tensor]

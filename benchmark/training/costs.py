@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmark.scoring.results import DamagedError, EncoderCost
+from benchmark.scoring.results import EncoderCost
+from benchmark.scoring.stored import DamagedError
 from benchmark.storage import key, lock
 from benchmark.training.device import Device
 from benchmark.training.sources import FeatureSource

@@ -21,8 +21,8 @@ from benchmark.datasets.downloads.client import Client
 from benchmark.datasets.downloads.download import download_cohort
 from benchmark.datasets.downloads.sources import inside_a_folder
 from benchmark.errors import UserError
+from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.cohorts import describe_cohort
-from benchmark.scoring.results import CohortRecord
 from benchmark.storage import lock
 
 CONTENT = random.Random(0).randbytes(1 << 20)

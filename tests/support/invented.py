@@ -6,15 +6,8 @@ from benchmark.datasets.splits import Placement, Split
 from benchmark.reporting.experiments import Experiment, load_experiment
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable, RunEntry
 from benchmark.scoring import format1
-from benchmark.scoring.results import (
-    CohortRecord,
-    Result,
-    RunRecord,
-    SlideRecord,
-    ValidationPoint,
-    demo_notice,
-    result_file,
-)
+from benchmark.scoring.cohort_record import CohortRecord, SlideRecord
+from benchmark.scoring.results import Result, RunRecord, ValidationPoint, demo_notice, result_file
 
 CLASSES = ["background", "e-TLS", "pel-TLS", "sel-TLS"]
 

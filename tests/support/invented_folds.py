@@ -1,7 +1,7 @@
 """Made-up results on the folds of a cross-validation."""
 
 from benchmark.datasets.splits import Placement, Split
-from benchmark.scoring.results import CohortRecord
+from benchmark.scoring.cohort_record import CohortRecord
 from support import invented
 
 
