@@ -14,6 +14,7 @@ from benchmark.cli import (
     download,
     export,
     listing,
+    predict,
     prepare,
     reports,
     runs,
@@ -32,7 +33,7 @@ app = typer.Typer(
 for command in (
     *(runs.run, reports.status, reports.report),
     *(cohorts.check, cohorts.inspect, cohorts.split, prepare.prepare, runs.fetch),
-    *(trained.predict, trained.evaluate, reports.score, contract.test_model),
+    *(predict.predict, trained.evaluate, reports.score, contract.test_model),
     *(download.download, export.export, doctor.doctor),
 ):
     app.command(cls=StrictCommand)(command)

@@ -1,0 +1,69 @@
+"""`predict`: segmenting new slides with trained runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from benchmark.cli import options as flags
+from benchmark.errors import UserError
+from benchmark.text import columns
+
+
+def predict(
+    run: Annotated[Path, Argument(help="A run's folder.")],
+    slides: Annotated[list[Path], Argument(help="Slides, or folders of them.")],
+    out: Annotated[Path, Option(help="The folder to write to.")],
+    mpp: Annotated[float | None, Option(help="µm/px of the slides that state none.")] = None,
+    slide_mpp: Annotated[
+        list[str] | None,
+        Option(metavar="SLIDE=MPP", help="µm/px of one slide, whatever it states. Repeatable."),
+    ] = None,
+    min_area: Annotated[
+        float | None, Option(min=0, help="The smallest object, in µm².", show_default="2000")
+    ] = None,
+    device: flags.DeviceName = None,
+    plugins: flags.Plugins = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Segment new slides: masks, QuPath outlines, tables and overlays. Exits 1 if any fails."""
+    from benchmark import prediction
+    from benchmark.console import say
+    from benchmark.scoring.metrics import MIN_OBJECT_UM2
+
+    with flags.stdout_to_stderr():
+        done = prediction.predict(
+            run,
+            slides,
+            out,
+            mpp=mpp,
+            slide_mpp=_resolutions(slide_mpp or []),
+            min_area=MIN_OBJECT_UM2 if min_area is None else min_area,
+            device=device,
+            plugins=plugins or (),
+        )
+    if as_json:
+        failures = [{"slide": path, "message": message} for path, message in done.failures.items()]
+        flags.print_json({"table": done.table, "slides": done.slides, "failures": failures})
+    elif done.slides:
+        names = [
+            name
+            for name in done.slides[0]
+            if name.endswith("_count") or name in ("slide", "tissue_mm2")
+        ]
+        print(columns([names, *([str(row[name]) for name in names] for row in done.slides)]))
+        say(f"Wrote {done.table}, and each slide's files beside it.")
+    if done.failures:
+        raise Exit(1)
+
+
+def _resolutions(pairs: list[str]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for pair in pairs:
+        name, _, value = pair.rpartition("=")
+        try:
+            if not name or found.setdefault(name, float(value)) != float(value):
+                raise ValueError
+        except ValueError:
+            raise UserError(f"--slide-mpp {pair}: give each slide once, as SLIDE=0.25.") from None
+    return found
