@@ -1,8 +1,12 @@
 """A report's content, free of any format. Every string in it is plain text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+
+Record = Mapping[str, float | str | None]
+"""One observation, by column name. Numbers are numbers, and None or NaN is a missing one."""
 
 
 class Cell(NamedTuple):
@@ -36,6 +40,10 @@ class Table:
     caption: str = ""
     is_text: bool = False
     """Its cells are words, and not numbers to be aligned."""
+    is_long: bool = False
+    """It belongs on the page and in a CSV file, but not in LaTeX or Markdown."""
+    data: Sequence[Record] = ()
+    """The rows of its CSV file. Without them, the file holds the body's cells."""
 
     @property
     def headings(self) -> list[str]:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from benchmark.reporting.chart import PAGE, Chart
 from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.reporting.tables import FEW_CLASSES
@@ -29,18 +30,12 @@ SCOPE_STYLES: dict[Scope, tuple[float, dict[str, Any]]] = {
 """How far each scope's points are shifted, and how they look."""
 
 
-class Chart(NamedTuple):
-    name: str
-    caption: str
-    draw: Callable[[], Figure]
-
-
 def charts(analysis: Analysis) -> Iterator[Chart]:
     table = analysis.table
     cut = f" Only the first {MAX_ROWS} rows are drawn." if len(table.rows) > MAX_ROWS else ""
 
     def chart(name: str, draw: Callable[[Analysis], Figure], caption: str) -> Chart:
-        return Chart(f"{table.suite}-{name}", caption + cut, partial(draw, analysis))
+        return Chart(f"{table.suite}-{name}", caption + cut, lambda _=PAGE: draw(analysis))
 
     if sweep := _sweep(analysis):
         caption = f"mF1 by {sweep[0]}, with 95% intervals over {table.resampled}."

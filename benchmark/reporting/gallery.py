@@ -10,8 +10,9 @@ from matplotlib.patches import Patch
 
 from benchmark.labels.outlines import Mask
 from benchmark.palette import class_colours, painted
+from benchmark.reporting.chart import Chart
 from benchmark.reporting.comparisons import Analysis
-from benchmark.reporting.figures import WIDTH, Chart, shown_rows
+from benchmark.reporting.figures import WIDTH, shown_rows
 from benchmark.reporting.results_table import Column
 from benchmark.reporting.tables import FEW_CLASSES
 from benchmark.scoring.examples import RULE, SIDE, Example, load_examples
@@ -46,7 +47,9 @@ def galleries(analysis: Analysis) -> Iterator[Chart]:
             yield Chart(f"{table.suite}-{column.name}-regions", caption, draw)
 
 
-def _draw(analysis: Analysis, column: Column, shown: list[tuple[str, list[Example]]]) -> Figure:
+def _draw(
+    analysis: Analysis, column: Column, shown: list[tuple[str, list[Example]]], _width: float
+) -> Figure:
     """All the tiles go into one picture, which draws many times faster than an axes for each."""
     classes, regions = analysis.table.cohort(column).classes, shown[0][1]
     strips = [

@@ -23,7 +23,7 @@ from benchmark.storage import atomic_write, atomic_write_text, key, lock
 from benchmark.workspace import Workspace, slug
 
 if TYPE_CHECKING:
-    from benchmark.reporting.figures import Chart
+    from benchmark.reporting.chart import Chart
 
 STAMP_FILE = ".rendered"
 DPI = 130
@@ -124,7 +124,7 @@ def _save(chart: "Chart", notice: str | None, folder: Path) -> None:
     import seaborn as sns
 
     with matplotlib.rc_context(sns.axes_style("whitegrid") | sns.plotting_context("paper") | STYLE):
-        figure = chart.draw()
+        figure = chart.draw(chart.widths[0])
         if notice:
             characters = int(16 * figure.get_figwidth())
             figure.suptitle(textwrap.fill(notice, characters), fontsize=7.5, color="#8a5a00")

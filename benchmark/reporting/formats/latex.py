@@ -13,6 +13,7 @@ from benchmark.reporting.document import (
     Picture,
     Table,
 )
+from benchmark.workspace import slug
 
 ROWS_PER_PAGE = 40
 PREAMBLE = r"""\documentclass[a4paper]{article}
@@ -76,6 +77,8 @@ def _block(block: Block, notice: str) -> str:
             return _minipage(
                 "", rf"\includegraphics[{size}]{{figures/{name}.pdf}}", escape(caption)
             )
+        case Table(is_long=True):
+            return escape(f"“{block.title}” is in tables/{slug(block.name)}.csv.")
         case Table():
             starts = range(0, max(len(block.body), 1), ROWS_PER_PAGE)
             return "\n\n".join(

@@ -3,6 +3,7 @@
 import re
 
 from benchmark.reporting.document import Block, Bullets, Cell, Document, Heading, Picture, Table
+from benchmark.workspace import slug
 
 
 def as_markdown(document: Document) -> str:
@@ -27,6 +28,8 @@ def _block(block: Block, notice: str) -> str:
             return (
                 f"![{escape(caption.partition('. ')[0])}](figures/{name}.png)\n\n{escape(caption)}"
             )
+        case Table(is_long=True):
+            return f"**{escape(block.title)}** is in `tables/{slug(block.name)}.csv`."
         case Table():
             rows = [
                 [escape(each) for each in (block.corner, *block.headings)],

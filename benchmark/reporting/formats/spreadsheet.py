@@ -1,6 +1,12 @@
 """Tables as CSV. Every row carries the caveats, since rows get copied alone."""
 
-from benchmark.reporting.document import Table
+import math
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+
+from benchmark.reporting.document import Record, Table
 from benchmark.reporting.methods import scope_caption
 from benchmark.reporting.results_table import ResultsTable
 from benchmark.reporting.tables import score_notes, score_table
@@ -10,8 +16,33 @@ from benchmark.text import csv_text
 
 def table_as_csv(table: Table, notice: str | None) -> str:
     remarks = " ".join(filter(None, [notice, table.caption]))
-    rows = [[label, *map(str, cells), remarks] for label, cells in table.body + table.footer]
-    return csv_text([[table.corner.lower(), *table.headings, "notes"], *rows])
+    return _records_as_csv([{**each, "notes": remarks} for each in table.data or _records(table)])
+
+
+def _records(table: Table) -> list[Record]:
+    names = table.corner.lower(), *table.headings
+    return [
+        dict(
+            zip(names, (label, *(None if c.value == "–" else c.value for c in cells)), strict=True)
+        )
+        for label, cells in table.body
+    ]
+
+
+def _records_as_csv(records: Sequence[Record]) -> str:
+    names = list(dict.fromkeys(name for each in records for name in each))
+    return csv_text([names, *([_field(each.get(name)) for name in names] for each in records)])
+
+
+def _field(value: float | str | None) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or math.isnan(value):
+        return ""
+    if isinstance(value, Integral) and value >= 0:
+        return str(value)
+    # With a point and no exponent, a negative number is not mistaken for a formula.
+    return np.format_float_positional(float(value), 6, fractional=abs(value) >= 1, trim="0")
 
 
 def scores_as_csv(results: ResultsTable) -> str:
