@@ -51,7 +51,7 @@ class Standing(NamedTuple):
     entry: Entry
     file: str
     rank: int
-    ranks: tuple[int, int]
+    ranks: tuple[int, int] | None
     mf1: dict[Scope, Interval]
     miou: Interval
     repeats: str | None
@@ -190,7 +190,7 @@ def _table(ranking: Ranking) -> Table:
     body = [
         line(
             each.entry.name,
-            f"{each.rank} ({format_ranks(*each.ranks)})",
+            f"{each.rank} ({format_ranks(*each.ranks)})" if each.ranks else str(each.rank),
             *map(format_interval, (each.mf1["tissue"], each.miou, each.mf1["annotated"])),
             str(len(each.entry.seeds)),
             each.entry.encoder or "–",

@@ -10,7 +10,7 @@ from benchmark.reporting.document import Table, line
 from benchmark.reporting.published import obstacles, other_settings, study_of
 from benchmark.reporting.results_table import Column, ResultsRow
 from benchmark.scoring.names import SCOPES, Scope
-from benchmark.scoring.statistics import LEVEL, Interval, effect_over_seeds, holm
+from benchmark.scoring.statistics import LEVEL, Interval, difference, holm
 from benchmark.studies.study import Claim, Contrast, Study, built_in_studies
 
 Place = tuple[Analysis, Column]
@@ -138,7 +138,8 @@ def _judge(study: Study, claim: Claim, places: list[Place], scope: Scope) -> Ver
             continue
         analysis, column, *pair = found
         samples = [analysis.sample(row, column, scope) for row in pair]
-        effect, p = effect_over_seeds(*samples)
+        gap = difference(*samples)
+        effect, p = gap.interval, gap.p
         verdict.comparisons.append(Comparison(" vs ".join(row.label for row in pair), effect, p))
         verdict.is_comparable &= not any(obstacles(study, analysis.table, column, r) for r in pair)
         if math.isnan(p):

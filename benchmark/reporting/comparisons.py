@@ -10,13 +10,11 @@ from benchmark.reporting.methods import scope_caption
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.scoring.names import SCOPES, Scope
 from benchmark.scoring.statistics import (
-    PERMUTATIONS,
     RESAMPLES,
     Interval,
     Sample,
+    difference,
     holm,
-    paired_interval,
-    permutation_test,
     rank_intervals,
 )
 
@@ -56,9 +54,8 @@ class Analysis:
                 for row in self.rows(column):
                     if (other := self._comparator(row, column)) is not row:
                         first, second = (self.sample(each, column, scope) for each in (row, other))
-                        is_paired = first.seeds == second.seeds
-                        p = permutation_test(first, second) if is_paired else math.nan
-                        found.append(Pair(column, row, other, paired_interval(first, second), p))
+                        gap = difference(first, second)
+                        found.append(Pair(column, row, other, gap.interval, gap.p))
             adjusted = holm([pair.p for pair in found])
             pairs[scope] = [pair._replace(p=p) for pair, p in zip(found, adjusted, strict=True)]
         return pairs
@@ -72,7 +69,7 @@ class Analysis:
                     [
                         *(format_interval(sample.interval(metric)) for metric in ("mF1", "mIoU")),
                         f"{sample.by_seed.std(ddof=1):.2f}" if sample.seeds > 1 else "–",
-                        format_ranks(*ranks),
+                        format_ranks(*ranks) if ranks else "–",
                     ]
                     for sample, ranks in zip(samples, rank_intervals(samples), strict=True)
                 ]
@@ -114,8 +111,8 @@ class Analysis:
             caption=(
                 f"{scope_caption(self.table, None)} Each row is set against its backbone, else "
                 "its model's default form, else the first row. Intervals (95%) and p-values "
-                f"({PERMUTATIONS:,} permutations, with Holm's correction within a scope) count "
-                f"variation over {self.table.resampled}, not seeds."
+                "(with Holm's correction within a scope) count "
+                f"variation over {self.table.resampled} and seeds."
             ),
         )
 

@@ -1,29 +1,37 @@
-"""Uncertainty of pooled scores. Patients are what is resampled, never slides or pixels.
+"""Intervals, tests and ranks of methods, which count both the patients and the noise of training.
 
-A resample is scored as a cohort would be: for every model, over the classes that its truth holds.
-So a gain on a class that only one patient has vanishes from some resamples, and is not significant.
+All come from `Noise.margin`, so they agree with each other. A resample of patients is scored as a
+cohort would be: for every model, over the classes that its truth holds. So a gain on a class that
+only one patient has vanishes from some resamples, and is not significant.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
+from scipy import optimize, special
 
 from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.metrics import Counts, Scores, class_totals, mean_of_present, score_of_totals
-from benchmark.scoring.names import METRICS, Metric, Scope
+from benchmark.scoring.names import Metric, Scope
 from benchmark.scoring.results import Matrix
+from benchmark.text import counted
 
-RESAMPLES, PERMUTATIONS = 2_000, 9_999
+RESAMPLES = 2_000
 LEVEL = 0.05
 FEW_PATIENTS = 10
 """With fewer, an interval means little."""
+SMALLEST_P = 1e-12
 BLOCK = 2**17
 """How many pooled totals are held at once."""
+ONE_SEED = (
+    "With one seed the noise of training is unknown: the interval is over patients alone, and "
+    "there is no rank interval, p-value or verdict."
+)
 
 
 class Interval(NamedTuple):
@@ -32,14 +40,44 @@ class Interval(NamedTuple):
     high: float
 
 
+class Variance(NamedTuple):
+    value: float
+    freedom: float
+    """Its degrees of freedom."""
+
+    def margin(self, level: float) -> float:
+        return -float(special.stdtrit(self.freedom, level / 2)) * math.sqrt(self.value)
+
+
+class Noise(NamedTuple):
+    """The variances of a score or a difference. Either is None if there is only one to vary."""
+
+    patients: Variance | None
+    seeds: Variance | None
+
+    @property
+    def is_known(self) -> bool:
+        return None not in self
+
+    def margin(self, level: float = LEVEL) -> float:
+        """Half an interval's width; over patients alone if the seeds' variance is unknown.
+
+        Each variance has its own Student's t (Banerjee, 1961). Welch's single t covers as little
+        as 88% with two seeds, which often agree by chance.
+        """
+        if not self.patients:
+            return math.nan
+        return math.hypot(*(each.margin(level) for each in self if each))
+
+
 class Sample:
-    """One model's counts, given as (seeds, patients, classes, classes)."""
+    """One method's counts, given as (seeds, patients, classes, classes)."""
 
     def __init__(self, counts: Iterable[ArrayLike]) -> None:
         # Floats are exact up to 9e15 pixels, and fast to multiply.
         self.totals = np.array([class_totals(seed) for seed in counts], np.float64)
         self.seeds, self.patients = self.totals.shape[:2]
-        self._pooled = self.totals.sum(axis=1)
+        self._resampled: dict[Metric, Scores] = {}
 
     @classmethod
     def by_patient(
@@ -48,6 +86,7 @@ class Sample:
         cohort: CohortRecord,
         scope: Scope,
     ) -> "Sample":
+        """From each seed's counts by slide. A patient's slides are pooled."""
         slides = sorted(seeds[0])
         patients = [cohort.slides[slide].patient.casefold() for slide in slides]
         names, patient_of = np.unique(patients, return_inverse=True)
@@ -62,72 +101,91 @@ class Sample:
 
     @cached_property
     def by_seed(self) -> Scores:
-        return _score(self._pooled)
+        """Each seed's mF1."""
+        return self._by_seed("mF1")
 
-    @cached_property
-    def resampled(self) -> dict[Metric, Scores]:
+    def resampled(self, metric: Metric = "mF1") -> Scores:
         """The mean over seeds, for each resample. Samples of one size share their resamples."""
-        blocks = [
-            [_score(totals, metric).mean(axis=0) for metric in METRICS]
-            for totals in _weighted(self.totals, _resamples(self.patients))
-        ]
-        return dict(zip(METRICS, np.hstack(blocks), strict=True))
+        if metric not in self._resampled:
+            draws, totals = _resamples(self.patients), self.totals
+            rows = max(BLOCK // totals[:, 0].size, 1)
+            flat, shape = totals.reshape(self.seeds, self.patients, -1), totals.shape[2:]
+            self._resampled[metric] = np.concatenate(
+                [
+                    _score((block @ flat).reshape(self.seeds, -1, *shape), metric).mean(axis=0)
+                    for block in np.split(draws, range(rows, RESAMPLES, rows))
+                ]
+            )
+        return self._resampled[metric]
 
     def interval(self, metric: Metric = "mF1") -> Interval:
-        value = float(_score(self._pooled, metric).mean())
-        return Interval(value, *_bounds(self.resampled[metric], self.patients))
+        """The mean over seeds and its 95% interval, which with one seed is over patients alone."""
+        scores = self._by_seed(metric)
+        noise = Noise(_over_patients(self.resampled(metric), self.patients), _over_seeds(scores))
+        value, margin = float(scores.mean()), noise.margin()
+        return Interval(value, *np.clip([value - margin, value + margin], 0, 100).tolist())
+
+    def _by_seed(self, metric: Metric) -> Scores:
+        return _score(self.totals.sum(axis=1), metric)
 
 
-def paired_interval(first: Sample, second: Sample) -> Interval:
-    """The bootstrap interval of the difference in mF1, over patients alone."""
-    differences = first.resampled["mF1"] - second.resampled["mF1"]
-    effect = float(first.by_seed.mean() - second.by_seed.mean())
-    return Interval(effect, *_bounds(differences, first.patients))
+class Difference(NamedTuple):
+    """One method's mF1 minus another's, in points."""
+
+    value: float
+    noise: Noise
+
+    @property
+    def interval(self) -> Interval:
+        """At 95%; over patients alone if either method has one seed."""
+        margin = self.noise.margin()
+        low, high = np.clip([self.value - margin, self.value + margin], -100, 100).tolist()
+        return Interval(self.value, low, high)
+
+    @property
+    def p(self) -> float:
+        """The level at which the interval reaches 0; NaN with one seed or one patient."""
+        if not self.noise.is_known or math.isnan(self.value):
+            return math.nan
+
+        def excess(log_level: float) -> float:
+            return self.noise.margin(math.exp(log_level)) - abs(self.value)
+
+        if excess(0) >= 0:
+            return 1.0
+        if excess(math.log(SMALLEST_P)) <= 0:
+            return SMALLEST_P
+        return math.exp(optimize.brentq(excess, math.log(SMALLEST_P), 0))
+
+    def is_significant(self, comparisons: int = 1) -> bool:
+        """Whether it is, with Bonferroni's correction for this many comparisons."""
+        return self.noise.is_known and abs(self.value) > self.noise.margin(LEVEL / comparisons)
 
 
-def permutation_test(first: Sample, second: Sample) -> float:
-    """The two-sided p-value of the difference in mF1, if each patient's two predictions could as
-    well be swapped. Both need the same number of seeds."""
-    ours, theirs = (each.totals.sum(axis=1, keepdims=True) for each in (first, second))
-    blocks = [
-        (_score(ours + moved) - _score(theirs - moved)).mean(axis=0)
-        for moved in _weighted(second.totals - first.totals, _swaps(first.patients))
-    ]
-    differences = np.abs(np.concatenate(blocks))
-    observed = abs(first.by_seed.mean() - second.by_seed.mean())
-    return float((1 + np.sum(differences >= observed - 1e-9)) / (1 + PERMUTATIONS))
+def difference(first: Sample, second: Sample) -> Difference:
+    """First minus second, on the same patients. Their numbers of seeds may differ."""
+    over_patients = _over_patients(first.resampled() - second.resampled(), first.patients)
+    noise = Noise(over_patients, _over_seeds(first.by_seed, second.by_seed))
+    # Rounded, or two equal methods that never vary would differ significantly in the last bit.
+    return Difference(round(float(first.by_seed.mean() - second.by_seed.mean()), 9), noise)
 
 
-def effect_over_seeds(first: Sample, second: Sample) -> tuple[Interval, float]:
-    """The difference in mF1 and its p-value, with the variances over patients and over seeds added.
+def rank_intervals(samples: Sequence[Sample]) -> list[tuple[int, int] | None]:
+    """The best and worst rank by mF1 that each method may have, at 95%.
 
-    A few seeds are too few to resample, so this is Welch's t. With one seed there is no p-value,
-    and the interval is over patients alone.
+    Only a significant difference, corrected for a method's comparisons with all the others, rules
+    out a rank. A method with one seed has no interval, and rules out no rank for the others.
     """
-    over_patients, patients = paired_interval(first, second), first.patients
-    if min(first.seeds, second.seeds, patients) < 2:
-        return over_patients, math.nan
-    effect = over_patients.value
-    differences = first.resampled["mF1"] - second.resampled["mF1"]
-    variances = [(np.nanvar(differences) * patients / (patients - 1), patients - 1)]
-    variances += [
-        (each.by_seed.var(ddof=1) / each.seeds, each.seeds - 1) for each in (first, second)
+    best, worst = [1] * len(samples), [len(samples)] * len(samples)
+    for i, j in combinations(range(len(samples)), 2):
+        if (gap := difference(samples[i], samples[j])).is_significant(len(samples) - 1):
+            winner, loser = (i, j) if gap.value > 0 else (j, i)
+            worst[winner] -= 1
+            best[loser] += 1
+    return [
+        ranks if min(each.seeds, each.patients) > 1 else None
+        for each, ranks in zip(samples, zip(best, worst, strict=True), strict=True)
     ]
-    if not (variance := sum(term for term, _ in variances)):
-        return Interval(effect, effect, effect), float(not effect)
-    freedom = variance**2 / sum(term**2 / degrees for term, degrees in variances)
-    half_width = float(special.stdtrit(freedom, 1 - LEVEL / 2) * math.sqrt(variance))
-    p = 2 * special.stdtr(freedom, -abs(effect) / math.sqrt(variance))
-    return Interval(effect, effect - half_width, effect + half_width), float(p)
-
-
-def rank_intervals(samples: Sequence[Sample]) -> list[tuple[int, int]]:
-    """The ranks by mF1 that each sample takes in the middle 95% of the resamples."""
-    scores = np.nan_to_num([each.resampled["mF1"] for each in samples])
-    ranks = [1 + (scores > own).sum(axis=0) for own in scores]
-    tail = _tail(samples[0].patients)
-    lows, highs = np.quantile(ranks, [tail, 1 - tail], axis=1, method="nearest").tolist()
-    return list(zip(lows, highs, strict=True))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -138,31 +196,73 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.clip(max=1).tolist()
 
 
-def _score(totals: Scores, metric: Metric = "mF1") -> Scores:
+def lead_in_words(
+    first_name: str,
+    second_name: str,
+    first: Sample,
+    second: Sample,
+    comparisons: int = 1,
+    unit: str = "patient",
+) -> str:
+    """A sentence on whether one method beats the other, and if that is not shown, why.
+
+    For two of n ranked methods, `comparisons` is n - 1, so that it agrees with `rank_intervals`.
+    `unit` is what was resampled.
+    """
+    gap = difference(first, second)
+    if gap.value < 0:
+        return lead_in_words(second_name, first_name, second, first, comparisons, unit)
+    points = f"{gap.value:.1f} points of mF1"
+    if not gap.noise.is_known:
+        cause = "seed the noise of training" if gap.noise.patients else f"{unit} the variation"
+        return (
+            f"{first_name} is ahead of {second_name} by {points}, but with one {cause} is "
+            "unknown, so neither is shown to be better."
+        )
+    _, low, high = gap.interval
+    points += f" (95% interval {low:z.1f} to {high:z.1f}, over {unit}s and seeds)"
+    if gap.is_significant(comparisons):
+        return f"{first_name} beats {second_name} by {points}."
+    return (
+        f"{first_name} is ahead of {second_name} by {points}, which is not significant: "
+        f"{why_not_significant(first, second, comparisons, unit)}."
+    )
+
+
+def why_not_significant(first: Sample, second: Sample, comparisons: int, unit: str) -> str:
+    """A clause on the gap that a test of these methods needs, and on what would narrow it."""
+    noise, level = difference(first, second).noise, LEVEL / comparisons
+    assert noise.patients and noise.seeds
+    needed = noise.margin(level)
+    facts = f"{counted(first.patients, unit)} and {min(first.seeds, second.seeds)} seeds"
+    if comparisons > 1:
+        facts += f", corrected for {comparisons} comparisons"
+    gap = f"it takes a gap of {needed:.1f} points" if needed < 100 else "no gap could be"
+    scarce = "seed" if noise.seeds.margin(level) > noise.patients.margin(level) else unit
+    return f"with {facts}, {gap}, and more {scarce}s would help most"
+
+
+def _score(totals: Scores, metric: Metric) -> Scores:
     return mean_of_present(score_of_totals(totals, metric))
 
 
-def _weighted(totals: Scores, weights: Scores) -> Iterator[Scores]:
-    """Totals pooled by each row of weights, in blocks of (seeds, rows, 3, classes)."""
-    seeds, patients, *shape = totals.shape
-    rows = max(BLOCK // totals[:, 0].size, 1)
-    for start in range(0, len(weights), rows):
-        pooled = weights[start : start + rows] @ totals.reshape(seeds, patients, -1)
-        yield pooled.reshape(seeds, -1, *shape)
-
-
-def _tail(patients: int) -> float:
-    """Plain percentiles cover too little in a small sample. These are widened to Student's t."""
+def _over_patients(resampled: Scores, patients: int) -> Variance | None:
     if patients < 2:
-        return 0.0
-    half_width = special.stdtrit(patients - 1, LEVEL / 2) * math.sqrt(patients / (patients - 1))
-    return float(special.ndtr(half_width))
+        return None
+    return Variance(float(np.nanvar(resampled)) * patients / (patients - 1), patients - 1)
 
 
-def _bounds(resampled: Scores, patients: int) -> list[float]:
-    if patients < 2:
-        return [math.nan] * 2
-    return np.nanquantile(resampled, [_tail(patients), 1 - _tail(patients)]).tolist()
+def _over_seeds(*methods: Scores) -> Variance | None:
+    """The variance of one method's mean over seeds, or of the difference of two methods' means."""
+    fewest = min(map(len, methods)) - 1
+    if not fewest:
+        return None
+    terms = [Variance(float(each.var(ddof=1)) / len(each), len(each) - 1) for each in methods]
+    if not (total := sum(term.value for term in terms)):
+        return Variance(0, fewest)
+    welch = 1 / sum((term.value / total) ** 2 / term.freedom for term in terms)
+    # Many seeds of one method say nothing about the noise of the other.
+    return Variance(total, min(welch, len(methods) * fewest))
 
 
 @cache
@@ -170,8 +270,3 @@ def _resamples(patients: int) -> NDArray[np.float64]:
     """How often each resample draws each patient."""
     rng = np.random.default_rng(0)
     return rng.multinomial(patients, np.full(patients, 1 / patients), RESAMPLES).astype(np.float64)
-
-
-@cache
-def _swaps(patients: int) -> NDArray[np.float64]:
-    return np.random.default_rng(1).integers(2, size=(PERMUTATIONS, patients)).astype(np.float64)
