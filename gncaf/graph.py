@@ -42,7 +42,11 @@ class GridGraph:
 
     def at(self, targets: ArrayLike, offsets: NDArray[np.int64]) -> NDArray[np.int64]:
         """The patch at each (column, row) offset from each target, or `EMPTY`."""
-        wanted = _code(self.cells[np.asarray(targets), None] + offsets)
+        return self.find(self.cells[np.asarray(targets), None] + offsets)
+
+    def find(self, cells: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The patch at each (column, row), or `EMPTY`."""
+        wanted = _code(cells)
         found = np.searchsorted(self._codes, wanted).clip(max=len(self._codes) - 1)
         return np.where(self._codes[found] == wanted, self._order[found], EMPTY)
 

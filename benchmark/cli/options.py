@@ -12,6 +12,8 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 from typer.core import TyperCommand
 
+from benchmark.scoring.names import Inference
+
 WORKDIR = Path("work_dirs")
 
 
@@ -77,6 +79,15 @@ AuthorsLabels = Annotated[
         metavar="DATASET,…", help="Declare that these cohorts' labels are the paper's authors'."
     ),
 ]
+InferenceName = Annotated[
+    Inference | None,
+    Option(
+        "--inference",
+        case_sensitive=False,
+        help="Each patch by itself; overlapping windows; or those, only where foreground may be.",
+    ),
+]
+Flips = Annotated[bool, Option("--flips", help="Average over the four flips of each window.")]
 Json = Annotated[
     bool, Option("--json", help="Print one JSON document, and nothing else, on standard output.")
 ]

@@ -50,7 +50,9 @@ class SlidePatches:
             # Seeded by the slide's name alone, so that every run shares one pool.
             rng = np.random.default_rng(int(key(slide.entry.id), 16))
             chosen[rng.permutation(background)[:BACKGROUND_PER_SLIDE]] = True
-        if reach and chosen.any():
+        if slide.chosen is not None:
+            chosen &= slide.chosen
+        if reach and chosen.any() and not chosen.all():
             chosen = KDTree(self.grid.cells[chosen]).query(self.grid.cells, p=1)[0] <= reach
         self.indices = np.flatnonzero(chosen)
         self.foreground = foreground[chosen]
@@ -134,12 +136,12 @@ class SlidePatches:
     def _extract(self, patch: int, view: View | None) -> NDArray[Any]:
         slide = self.slide
         if view is None:
+            if (value := self._sole[patch]) >= 0:
+                return np.full((slide.card.patch_size,) * 2, value, np.uint8)
             self._truth = self._truth or (slide.watch_labels(), slide.truth(self.grid))
             watch, truth = self._truth
             with watch:
-                if (value := self._sole[patch]) < 0:
-                    return truth.mask(patch)
-                return np.full((slide.card.patch_size,) * 2, value, np.uint8)
+                return truth.mask(patch)
         watch, reader = self._open()
         with watch:
             return reader.read(self.grid.box(patch, view.zoom), view.size, view.size)

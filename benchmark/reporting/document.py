@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-
 Record = Mapping[str, float | str | None]
 """One observation, by column name. Numbers are numbers, and None or NaN is a missing one."""
 

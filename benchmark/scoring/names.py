@@ -1,4 +1,4 @@
-"""The scopes and metrics that are scored."""
+"""The scopes, metrics and kinds of inference that are scored."""
 
 from typing import Literal, get_args
 
@@ -10,3 +10,5 @@ SCOPE_MEANINGS: dict[Scope, str] = {
 }
 Metric = Literal["mF1", "mIoU", "mP", "mR"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
+Inference = Literal["grid", "blend", "screen"]
+"""Each patch by itself; overlapping windows; or those, only where a screen expects foreground."""

@@ -19,6 +19,8 @@ class Patch(NamedTuple):
     """Background wherever the truth is ignored."""
     probabilities: Callable[[], Floats] | None = None
     """Computes (classes, height, width). None where a predictor knows only the classes."""
+    agreement: Callable[[], Floats] | None = None
+    """Computes, for each pixel, the share of an ensemble's members that give it this class."""
 
 
 Predictions = Iterable[tuple[IndexedSlide, Iterable[Patch]]]

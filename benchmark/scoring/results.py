@@ -17,7 +17,7 @@ from benchmark.recipes import briefly
 from benchmark.scoring import format1
 from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.metrics import Counts
-from benchmark.scoring.names import SCOPES, Scope
+from benchmark.scoring.names import SCOPES, Inference, Scope
 from benchmark.scoring.stored import DamagedError, Stored
 from benchmark.settings import ScaleName
 from benchmark.storage import key
@@ -28,6 +28,7 @@ Matrix = list[list[int]]
 RECORD_FILE, WEIGHTS_FILE = "run.json", "model.safetensors"
 COHORT_FILE = "cohort.json"
 CHECKPOINT_FILE, FAILURE_FILE = "checkpoint.safetensors", "failure.txt"
+INFERENCE_FIELDS = {"inference", "flips", "members"}
 SYNTHETIC_NOTICE = (
     "DEMO on drawn slides, where context matters by construction. It checks the mechanism, says "
     "nothing about patients, and is not comparable with the paper."
@@ -135,6 +136,10 @@ class RunRecord(_HoldsCohorts):
     seconds: float | None = None
     versions: dict[str, str] = Field(default_factory=dict)
     hardware: dict[str, str] = Field(default_factory=dict)
+    inference: Inference = "grid"
+    flips: bool = False
+    members: list[str] = Field(default_factory=list)
+    """For an ensemble, the checksums of its members' weights."""
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
@@ -148,7 +153,7 @@ class RunRecord(_HoldsCohorts):
         """The key, unless it was hashed from patients' names, as in format 1."""
         if not self.cohort.had_names:
             return self.key
-        return key(self.model_dump(mode="json", exclude={"key"}))
+        return key(self.model_dump(mode="json", exclude={"key", *INFERENCE_FIELDS}))
 
     @property
     def stated_settings(self) -> dict[str, Any]:
@@ -161,7 +166,13 @@ class RunRecord(_HoldsCohorts):
 
     @property
     def brief_changes(self) -> dict[str, Any]:
-        return briefly(self.settings, self.changed, self.scale)
+        return briefly(self.settings, self.changed, self.scale) | self.inference_changes
+
+    @property
+    def inference_changes(self) -> dict[str, Any]:
+        """How it was scored, where that is not the paper's way."""
+        stated = self.model_dump(include=INFERENCE_FIELDS, exclude_defaults=True)
+        return stated | ({"members": len(self.members)} if self.members else {})
 
     @property
     def recipe(self) -> str:
@@ -173,7 +184,8 @@ class RunRecord(_HoldsCohorts):
         """The same for runs that differ only in their seed and their slides."""
         # By the changed settings, since a later release records more, at their defaults.
         recipe = {"model", "scale", "changed", "encoder", "weights", "saw_tcga"}
-        return key(self.model_dump(include=recipe | {"plugin", "revision"}))
+        scoring = self.model_dump(include=INFERENCE_FIELDS, exclude_defaults=True)
+        return key(self.model_dump(include=recipe | {"plugin", "revision"}) | scoring)
 
     @property
     def is_external(self) -> bool:

@@ -93,7 +93,8 @@ class SlideEncoder:
                     append(block)
 
     def encode(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> None:
-        slides = [slide for slide in slides if not self._rows(slide).is_complete()]
+        """Store the features of all the slides' patches, chosen or not."""
+        slides = [replace(s, chosen=None) for s in slides if not self._rows(s).is_complete()]
         with closing(_Images(slides, View(self._source.size))) as images:
             stream = self._blocks(images, slides, progress)
             for slide in slides:

@@ -12,19 +12,21 @@ PICTURES = ("image", "wide", "window", "mask")
 """The parts of a sample that are concentric squares of pixels."""
 
 
-def flip_and_rotate(sample: Sample, symmetry: int) -> Sample:
-    """The sample under one of the square's symmetries.
+def flip_and_rotate(sample: Sample, symmetry: int, axis: int = 0) -> Sample:
+    """The sample, or with `axis` 1 a batch of them, under one of the square's symmetries.
 
     Features move to their new places, so `offsets` stays as it is. A sample without `offsets` is
     for a method that tells no directions apart, and its neighbours do not move.
     """
-    moved = {name: _apply(sample[name], symmetry) for name in PICTURES if name in sample}
+    moved = {name: _apply(sample[name], symmetry, axis) for name in PICTURES if name in sample}
     if "offsets" in sample:
-        order = _order(sample["offsets"].astype(np.int64).tobytes(), symmetry)
+        offsets = sample["offsets"][0] if axis else sample["offsets"]
+        order = _order(offsets.astype(np.int64).tobytes(), symmetry)
         for name in sample.keys() & {"neighbours", "present", "fine"}:
-            values = sample[name][order[: len(sample[name])]]
+            values = sample[name].take(order[: sample[name].shape[axis]], axis)
             # Finer features, and the images that a fine-tuned encoder reads, have sides too.
-            moved[name] = _apply(values, symmetry, axis=1) if values.ndim == 4 else values
+            has_sides = values.ndim == axis + 4
+            moved[name] = _apply(values, symmetry, axis + 1) if has_sides else values
     return sample | moved
 
 

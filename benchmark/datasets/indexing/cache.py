@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +20,22 @@ from benchmark.datasets.indexing.measuring import (
 from benchmark.datasets.slide_index import SlideIndex
 from benchmark.datasets.validation.problems import Problem
 from benchmark.errors import UserError, reading
+from benchmark.labels.class_map import BACKGROUND
 from benchmark.labels.files import LabelFile
 from benchmark.labels.truth import Truth
 from benchmark.slides.files import slide_files
 from benchmark.slides.grid import Grid
-from benchmark.storage import ArrayFile, Watch, file_digest, key, lock, recall, remember, sha256
+from benchmark.storage import (
+    ArrayFile,
+    Watch,
+    digest,
+    file_digest,
+    key,
+    lock,
+    recall,
+    remember,
+    sha256,
+)
 from benchmark.text import first_few
 
 VERSION = 2
@@ -43,6 +54,20 @@ class IndexedSlide:
     cache: Path
     draft_for: Path | None = None
     """Set while its tiles are untested: where its index is to be cached if they are sound."""
+    other_grid: Grid | None = field(default=None, compare=False)
+    chosen: NDArray[np.bool_] | None = field(default=None, compare=False)
+    """Which patches are to be predicted, if not all. The others still give context."""
+
+    def within(self, chosen: NDArray[np.bool_]) -> "IndexedSlide":
+        return replace(self, chosen=chosen)
+
+    def on(self, grid: Grid) -> "IndexedSlide":
+        """The same pixels as other patches, which have no labels."""
+        name = key(self.index.pixels_key, digest(grid.boxes().tobytes()))
+        index = self.index.model_copy(
+            update={"key": name, "pixels_key": name, "patches": len(grid)}
+        )
+        return replace(self, index=index, other_grid=grid, chosen=None)
 
     @property
     def pixel_um2(self) -> float:
@@ -56,6 +81,10 @@ class IndexedSlide:
 
     def layout(self) -> tuple[Grid, NDArray[np.int64]]:
         """The grid, and each patch's pixels of each class."""
+        if self.other_grid is not None:
+            counts = np.zeros((len(self.other_grid), len(self.card.classes)), np.int64)
+            counts[:, BACKGROUND] = self.card.patch_size**2
+            return self.other_grid, counts
         rows = self.table()
         table = rows.read(range(rows.count)).reshape(rows.shape)
         grid = Grid(self.index.step, table[:, :2].copy(), table[:, 2:4].astype(np.int64))

@@ -1,0 +1,64 @@
+"""Several runs as one predictor: the mean of their probabilities."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from benchmark.console import ProgressCallback
+from benchmark.datasets.indexing.cache import IndexedSlide
+from benchmark.errors import UserError
+from benchmark.labels.class_map import spelling
+from benchmark.labels.outlines import Floats
+from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, without_ignored
+from benchmark.scoring.results import RunRecord
+
+
+class Ensemble(SlidePredictor):
+    """Its members go through a slide side by side, so that no one's output need be kept."""
+
+    def __init__(self, members: Sequence[SlidePredictor]) -> None:
+        self._members = members
+
+    def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
+        first, *others = self._members
+        streams = [each.predict(slides, lambda *_: None) for each in others]
+        for found in zip(first.predict(slides, progress), *streams, strict=True):
+            yield found[0][0], map(_mean, zip(*(patches for _, patches in found), strict=True))
+
+
+def _mean(patches: Sequence[Patch]) -> Patch:
+    box, truth, classes, *_ = patches[0]
+
+    @cache
+    def probabilities() -> Floats:
+        own = [each.probabilities() for each in patches if each.probabilities]
+        return np.mean(own, axis=0)
+
+    def agreement() -> Floats:
+        return np.mean([each.prediction == classes for each in patches], axis=0, dtype=np.float32)
+
+    # Where all members choose one class, so does their mean.
+    if not all(np.array_equal(each.prediction, classes) for each in patches[1:]):
+        classes = without_ignored(probabilities().argmax(0).astype(np.uint8), truth)
+    return Patch(box, truth, classes, probabilities, agreement)
+
+
+def check_alike(records: Mapping[Path, RunRecord]) -> None:
+    """Refuse runs that cannot make an ensemble."""
+
+    def patches(record: RunRecord) -> tuple[object, ...]:
+        cohort = record.cohort
+        return list(map(spelling, cohort.classes)), cohort.mpp, cohort.patch_size, cohort.all_tissue
+
+    (first, example), *_ = records.items()
+    seen: dict[str, Path] = {}
+    for folder, record in records.items():
+        if patches(record) != patches(example):
+            raise UserError(
+                f"{folder} and {first} differ in their classes, resolution, patch size or tissue "
+                "rule, so they make no ensemble. Give runs that were trained on like cohorts."
+            )
+        if (twin := seen.setdefault(record.weights_sha256 or record.key, folder)) != folder:
+            raise UserError(f"{twin} and {folder} hold the same model. Give only one of them.")
