@@ -15,6 +15,19 @@ Numbers = NDArray[np.int64]
 UNITS_PER_PATCH = 1024
 """Corners are compared in this fraction of a patch, which rounding errors do not reach."""
 
+OBJECT = np.dtype(
+    [
+        ("is_true", "?"),  # Labelled, and not predicted.
+        ("stage", "u1"),
+        ("matched_stage", "u1"),  # The stage of its match; 0 if it has none.
+        ("area_um2", "<f8"),
+        ("iou", "<f4"),  # Its highest with any object of the other side, however small.
+        ("box", "<f4", 4),  # Left, top, right and bottom, in level-0 pixels.
+    ]
+)
+ObjectRows = NDArray[np.void]
+"""An array of `OBJECT`."""
+
 
 class Objects(NamedTuple):
     of_piece: Numbers
@@ -91,22 +104,43 @@ def overlaps(first: Numbers, second: Numbers) -> Numbers:
     return np.array([pairs >> 32, pairs & 0xFFFFFFFF, shared], np.int64)
 
 
-def match_objects(truth: Objects, predicted: Objects, shared: Numbers, min_pixels: float) -> Counts:
-    """Matched objects by true and predicted stage. Column 0 holds those that were missed, and
-    row 0 the false detections. `shared` holds the `overlaps` of their pieces.
+def list_objects(
+    truth: Objects, predicted: Objects, shared: Numbers, pixel_um2: float, min_um2: float
+) -> ObjectRows:
+    """A row for each true and each predicted object of at least `min_um2`, matched one to one.
+    `shared` holds the `overlaps` of their pieces.
 
     An object has at most one match above an IoU of one half, so no assignment is needed.
     """
-    pairs = truth.of_piece[shared[0]], predicted.of_piece[shared[1]]
-    common = sparse.coo_array((shared[2], pairs), (len(truth.pixels), len(predicted.pixels)))
+    sides, least = (truth, predicted), min_um2 / pixel_um2
+    pieces = truth.of_piece[shared[0]], predicted.of_piece[shared[1]]
+    common = sparse.coo_array((shared[2], pieces), (len(truth.pixels), len(predicted.pixels)))
     common.sum_duplicates()
+    pairs = common.row, common.col
     true_areas, predicted_areas = truth.areas[common.row], predicted.areas[common.col]
-    matched = common.data > MATCH_IOU * (true_areas + predicted_areas - common.data)
-    matched &= np.minimum(true_areas, predicted_areas) >= min_pixels
+    union = true_areas + predicted_areas - common.data
+    matched = (common.data > MATCH_IOU * union) & (np.minimum(true_areas, predicted_areas) >= least)
 
-    matrix = np.zeros((truth.pixels.shape[1],) * 2, np.int64)
-    np.add.at(matrix, (truth.stages[common.row[matched]], predicted.stages[common.col[matched]]), 1)
-    for objects, view in ((truth, matrix), (predicted, matrix.T)):
-        counted = np.bincount(objects.stages[objects.areas >= min_pixels], minlength=len(matrix))
-        view[1:, 0] = (counted - view.sum(axis=1))[1:]
+    listed = []
+    for own, other in ((0, 1), (1, 0)):
+        objects = sides[own]
+        iou, partners = np.zeros(len(objects.pixels)), np.zeros(len(objects.pixels), np.uint8)
+        np.maximum.at(iou, pairs[own], common.data / union)
+        partners[pairs[own][matched]] = sides[other].stages[pairs[other][matched]]
+        counted = objects.areas >= least
+        rows = np.zeros(counted.sum(), OBJECT)
+        rows["is_true"], rows["area_um2"] = objects is truth, objects.areas[counted] * pixel_um2
+        rows["stage"], rows["matched_stage"] = objects.stages[counted], partners[counted]
+        rows["box"], rows["iou"] = objects.boxes[counted], iou[counted]
+        listed.append(rows)
+    return np.concatenate(listed)
+
+
+def count_matches(rows: ObjectRows, classes: int) -> Counts:
+    """Matched objects by true and predicted stage. Column 0 holds those that were missed, and
+    row 0 the false detections."""
+    true, false = rows[rows["is_true"]], rows[~rows["is_true"] & (rows["matched_stage"] == 0)]
+    matrix = np.zeros((classes, classes), np.int64)
+    np.add.at(matrix, (true["stage"], true["matched_stage"]), 1)
+    np.add.at(matrix[0], false["stage"], 1)
     return matrix

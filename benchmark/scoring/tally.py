@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,23 @@ from benchmark.datasets.store import SlidePatches
 from benchmark.labels.outlines import Mask
 from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.examples import SIDE, Example, save_examples
+from benchmark.scoring.kept_masks import KeptMasks
 from benchmark.scoring.metrics import MIN_OBJECT_UM2, Counts, confusion
 from benchmark.scoring.names import SCOPES, Scope
-from benchmark.scoring.objects import Numbers, Objects, Pieces, match_objects, overlaps
+from benchmark.scoring.object_list import Failure, largest, objects_file, save_objects, worst
+from benchmark.scoring.objects import (
+    Numbers,
+    ObjectRows,
+    Objects,
+    Pieces,
+    count_matches,
+    list_objects,
+    overlaps,
+)
 from benchmark.scoring.predictor import Patch, Predictions
 from benchmark.scoring.results import HeldOut, Result, RunRecord, examples_file, result_file
 from benchmark.slides.pyramid import Box
-from benchmark.slides.slide import Slide
+from benchmark.slides.slide import BLOCK, Slide
 
 EXAMPLE_MARGIN = 1.4
 MAX_EXAMPLES = 4
@@ -43,23 +54,31 @@ class PixelTally:
 
 
 class ObjectTally:
+    """One slide's objects. Its masks are kept until `close`, since an object is known to be false
+    or missed only when all patches have been seen."""
+
     def __init__(self, slide: IndexedSlide) -> None:
-        self._slide = slide
+        self._slide, self.masks = slide, KeptMasks()
         self._truth, self._predicted = (Pieces(len(slide.card.classes)) for _ in range(2))
         self._shared: list[Numbers] = [np.zeros((3, 0), np.int64)]
         for box, mask in _outside_patches(slide):
-            self._truth.add(box, mask)
+            self.add(Patch(box, mask, np.zeros_like(mask)))
 
     def add(self, patch: Patch) -> None:
         true = self._truth.add(patch.box, patch.truth)
         predicted = self._predicted.add(patch.box, patch.prediction)
         if true is not None and predicted is not None:
             self._shared.append(overlaps(true, predicted))
+        if true is not None or predicted is not None:
+            self.masks.add(patch)
 
-    def matches(self) -> Counts:
-        least = MIN_OBJECT_UM2 / self._slide.pixel_um2
-        shared = np.hstack(self._shared)
-        return match_objects(self._truth.join(), self._predicted.join(), shared, least)
+    def rows(self) -> ObjectRows:
+        truth, predicted, shared = self._truth.join(), self._predicted.join(), self._shared
+        pixel_um2 = self._slide.pixel_um2
+        return list_objects(truth, predicted, np.hstack(shared), pixel_um2, MIN_OBJECT_UM2)
+
+    def close(self) -> None:
+        self.masks.close()
 
 
 def pooled_counts(predictions: Predictions, scope: Scope) -> Counts:
@@ -83,17 +102,29 @@ def save_result(
 ) -> Result:
     """Count the predictions for `slides`. The result file is written last, and marks the end."""
     result = Result(run=run, subset=subset, tested_on=tested_on, counts={}, objects={})
-    examples = choose_examples(slides)
+    examples, listed = choose_examples(slides), {}
+    failures: list[Failure] = []
     for slide, patches in predictions:
-        name, pixels, objects = slide.entry.id, PixelTally(slide), ObjectTally(slide)
+        name, pixels = slide.entry.id, PixelTally(slide)
         shown = [example for example in examples if example.slide == name]
-        for patch in patches:
-            pixels.add(patch)
-            objects.add(patch)
-            for example in shown:
-                example.paste(patch.box, patch.truth, patch.prediction)
+        with closing(ObjectTally(slide)) as objects:
+            for patch in patches:
+                pixels.add(patch)
+                objects.add(patch)
+                for example in shown:
+                    example.paste(patch.box, patch.truth, patch.prediction)
+            listed[name] = rows = objects.rows()
+            found = [Failure(row, _around(slide, Box(*row["box"].tolist()))) for row in worst(rows)]
+            failures = largest(failures + found)
+            for failure in failures:
+                if failure.example.slide == name:
+                    objects.masks.paste_into(failure.example)
         result.counts[name] = {scope: pixels.counts[scope].tolist() for scope in SCOPES}
-        result.objects[name] = objects.matches().tolist()
+        result.objects[name] = count_matches(rows, len(slide.card.classes)).tolist()
+    by_name = {slide.entry.id: slide for slide in slides}
+    for _, example in failures:
+        _read_image(by_name[example.slide], example)
+    save_objects(objects_file(folder, subset), listed, failures)
     save_examples(examples_file(folder, subset), examples)
     result.save(result_file(folder, subset))
     return result
@@ -113,7 +144,11 @@ def choose_examples(slides: Sequence[IndexedSlide]) -> list[Example]:
         for _, found in sorted(by_stage.items())
         for place in sorted({int(quantile * len(found)) for quantile in quantiles})
     ]
-    return [_example(slides[number], Box(*box)) for _, number, box in chosen[:MAX_EXAMPLES]]
+    examples = []
+    for _, number, box in chosen[:MAX_EXAMPLES]:
+        examples.append(_around(slides[number], Box(*box)))
+        _read_image(slides[number], examples[-1])
+    return examples
 
 
 def _true_objects(slide: IndexedSlide) -> Objects:
@@ -124,15 +159,28 @@ def _true_objects(slide: IndexedSlide) -> Objects:
     return pieces.join()
 
 
-def _example(slide: IndexedSlide, around: Box) -> Example:
-    x, y = (around.left + around.right) / 2, (around.top + around.bottom) / 2
-    half = EXAMPLE_MARGIN * max(around.right - x, around.bottom - y, slide.index.step / 2)
-    box = Box(x - half, y - half, x + half, y + half)
-    with slide.watch_slide(), Slide(slide.entry.path) as opened:
-        image = opened.read(box, SIDE, SIDE)
+def _around(slide: IndexedSlide, inner: Box) -> Example:
+    """A blank example of the square around an object."""
+    x, y = (inner.left + inner.right) / 2, (inner.top + inner.bottom) / 2
+    half = EXAMPLE_MARGIN * max(inner.right - x, inner.bottom - y, slide.index.step / 2)
+    box, image = Box(x - half, y - half, x + half, y + half), np.zeros((SIDE, SIDE, 3), np.uint8)
     return Example(
         slide.entry.id, box, slide.index.mpp, image, *np.zeros((2, SIDE, SIDE), np.uint8)
     )
+
+
+def _read_image(slide: IndexedSlide, example: Example) -> None:
+    """In blocks, since a false object may cover the whole of a slide that has only one level."""
+    box = example.box
+    scale = (box.right - box.left) / SIDE
+    with slide.watch_slide(), Slide(slide.entry.path) as opened:
+        level = opened.pyramid.levels[opened.pyramid.level_for(scale)]
+        step = max(int(BLOCK * level.downsample / scale), 1)
+        for top, left in product(range(0, SIDE, step), repeat=2):
+            block = example.image[top : top + step, left : left + step]
+            height, width, _ = block.shape
+            x, y = box.left + left * scale, box.top + top * scale
+            block[:] = opened.read(Box(x, y, x + width * scale, y + height * scale), width, height)
 
 
 def _outside_patches(slide: IndexedSlide) -> Iterator[tuple[Box, Mask]]:

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from benchmark.prediction.outlines import Tracer
 from benchmark.scoring.metrics import object_scores
-from benchmark.scoring.objects import Pieces, match_objects, overlaps
+from benchmark.scoring.objects import Pieces, count_matches, list_objects, overlaps
 from benchmark.scoring.predictor import Patch
 from benchmark.slides.grid import lattice
 
@@ -30,12 +30,16 @@ def blobs(seed, smoothing=1.2):
     return ((field > 0) * rng.integers(1, 4, field.shape)).astype(np.uint8)
 
 
-def matched(truth, prediction, least):
+def listed(truth, prediction, least):
     sides, shared = (Pieces(4), Pieces(4)), [np.zeros((3, 0), int)]
     for (box, first), (_, second) in zip(cut(truth), cut(prediction), strict=True):
         pieces = sides[0].add(box, first), sides[1].add(box, second)
         shared += [overlaps(*pieces)] if all(each is not None for each in pieces) else []
-    return match_objects(sides[0].join(), sides[1].join(), np.hstack(shared), least)
+    return list_objects(sides[0].join(), sides[1].join(), np.hstack(shared), 4, 4 * least)
+
+
+def matched(truth, prediction, least):
+    return count_matches(listed(truth, prediction, least), 4)
 
 
 def whole_objects(mask, least):
@@ -68,6 +72,27 @@ def test_matches_are_those_found_on_the_whole_picture(seed, shift, least):
     for _, stage in left:
         expected[0, stage] += 1
     np.testing.assert_array_equal(matched(truth, prediction, least), expected)
+
+
+@given(st.integers(0, 9999), st.integers(0, 2), st.integers(0, 6))
+def test_each_object_is_listed_with_its_place_area_stage_and_highest_iou(seed, shift, least):
+    truth, prediction = blobs(seed), np.roll(blobs(seed), shift, 1)
+    expected = []
+    for own, other in ((truth, prediction), (prediction, truth)):
+        for region, stage in whole_objects(own, least):
+            iou, area, partner = max(
+                ((region & each).sum() / (region | each).sum(), each.sum(), its_stage)
+                for each, its_stage in whole_objects(other, 0)
+            )
+            ys, xs = region.nonzero()
+            box = xs.min(), ys.min(), xs.max() + 1, ys.max() + 1
+            match = partner if iou > 0.5 and area >= least else 0
+            expected.append((own is truth, *box, 4 * region.sum(), stage, match, iou))
+    found = [
+        (is_true, *np.rint(box * SIDE / STEP), area, stage, match, iou)
+        for is_true, stage, match, area, iou, box in listed(truth, prediction, least).tolist()
+    ]
+    np.testing.assert_allclose(sorted(found), sorted(expected), rtol=1e-6)
 
 
 def test_nothing_on_either_side():

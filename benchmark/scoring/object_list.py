@@ -1,0 +1,108 @@
+"""The file beside a result that lists its objects, and pictures the largest that it got wrong."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from benchmark.errors import UserError, reading
+from benchmark.scoring.examples import Example
+from benchmark.scoring.objects import OBJECT, ObjectRows, count_matches
+from benchmark.scoring.results import HeldOut, Result
+from benchmark.scoring.stored import DamagedError
+from benchmark.slides.pyramid import Box
+from benchmark.storage import atomic_write
+
+FORMAT = 1
+PICTURED = 4
+RULE = f"The {PICTURED} largest of each kind, with at most one of a kind from any slide."
+
+Kind = Literal["missed", "false"]
+KINDS: tuple[Kind, ...] = ("missed", "false")
+
+
+class Failure(NamedTuple):
+    """An object without a match, and its picture."""
+
+    row: np.void
+    example: Example
+
+    @property
+    def kind(self) -> Kind:
+        return "missed" if self.row["is_true"] else "false"
+
+
+def objects_file(run_folder: Path, subset: HeldOut) -> Path:
+    return run_folder / f"objects-{subset}.npz"
+
+
+def worst(rows: ObjectRows) -> list[np.void]:
+    """Of one slide's objects, the largest missed and the largest false."""
+    wrong = rows[rows["matched_stage"] == 0]
+    kinds = wrong[wrong["is_true"]], wrong[~wrong["is_true"]]
+    return [each[each["area_um2"].argmax()] for each in kinds if len(each)]
+
+
+def largest(failures: Iterable[Failure]) -> list[Failure]:
+    """Those that `RULE` keeps. Applied to the choices of all folds, it gives the cohort's."""
+    ordered = sorted(failures, key=lambda each: (-each.row["area_um2"], each.example.slide))
+    return [each for kind in KINDS for each in [f for f in ordered if f.kind == kind][:PICTURED]]
+
+
+def save_objects(path: Path, slides: Mapping[str, ObjectRows], failures: Sequence[Failure]) -> None:
+    """Keep each slide's objects, and the failures' pictures."""
+    fields: dict[str, Any] = {
+        "slides": list(slides),
+        "lengths": np.array([len(rows) for rows in slides.values()], np.int64),
+        "objects": np.concatenate([np.zeros(0, OBJECT), *slides.values()]),
+        "pictured": np.array([row for row, _ in failures], OBJECT),
+    }
+    for name in ("slide", "box", "mpp", "truth", "prediction"):
+        fields[f"picture_{name}"] = [getattr(example, name) for _, example in failures]
+    for number, (_, example) in enumerate(failures):  # As JPEG, they take a sixth of the room.
+        Image.fromarray(example.image).save(jpeg := io.BytesIO(), "jpeg", quality=92)
+        fields[f"picture_{number}"] = np.frombuffer(jpeg.getvalue(), np.uint8)
+    with atomic_write(path) as draft:
+        np.savez_compressed(draft, format=FORMAT, **fields)
+
+
+def load_objects(run_folder: Path, result: Result) -> dict[str, ObjectRows] | None:
+    """Each slide's objects, checked against the counts of the folder's `result`. None if it was
+    scored before they were kept."""
+    if not (path := objects_file(run_folder, result.subset)).exists():
+        return None
+    with _opened(path) as file:
+        parts = np.split(file["objects"], np.cumsum(file["lengths"]))[:-1]
+        slides = dict(zip(file["slides"].tolist(), parts, strict=True))
+        classes = len(result.cohort.classes)
+        counts = {name: count_matches(rows, classes).tolist() for name, rows in slides.items()}
+    if counts != result.objects:
+        raise DamagedError(f"{path} lists other objects than the result beside it counts.")
+    return slides
+
+
+def load_failures(run_folder: Path, subset: HeldOut) -> list[Failure]:
+    with _opened(objects_file(run_folder, subset)) as file:
+        fields = (file[f"picture_{n}"] for n in ("slide", "box", "mpp", "truth", "prediction"))
+        failures = []
+        for number, (row, slide, box, mpp, *masks) in enumerate(
+            zip(file["pictured"], *fields, strict=True)
+        ):
+            image = np.asarray(Image.open(io.BytesIO(file[f"picture_{number}"])))
+            failures.append(Failure(row, Example(str(slide), Box(*box), mpp, image, *masks)))
+        return failures
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
+    with reading(path, "a run's objects"), path.open("rb") as stream, np.load(stream) as file:
+        if file["format"] > FORMAT:
+            raise UserError(
+                f"{path} has format {file['format']}, from a later release. "
+                "Upgrade gncaf-bench to read it."
+            )
+        yield file
