@@ -2,12 +2,118 @@
 
 import base64
 import io
+import re
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
 from PIL import Image
 
-from benchmark.reporting.document import Document
+from benchmark.reporting.document import Block, Cell, Document, Heading, Picture, Table
+
+PIXELS_PER_INCH = 144
+"""Of a figure on the screen, where text of 7 pt is then as large as the tables'."""
+LEADING_NUMBER = re.compile(r"([<>]?) ?([+-]?\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?)(?![\w.])")
+
+
+class Entry(NamedTuple):
+    """A line of the table of contents."""
+
+    id: str
+    title: str
+    is_section: bool
+    parts: list["Entry"]
+
+
+class Embedded(NamedTuple):
+    url: str
+    width: int
+    height: int
+    shown_width: int
+
+
+def as_html(document: Document, figures: Path) -> str:
+    blocks = document.blocks
+    ids = _ids(blocks)
+    names = [block.name for block in blocks if isinstance(block, Picture)]
+    return TEMPLATES.get_template("report.html").render(
+        document=document,
+        ids=ids,
+        contents=_contents(blocks, ids),
+        contents_before=_after_the_opening(blocks),
+        images={name: _embedded(figures / f"{name}.png") for name in names},
+    )
+
+
+def _title(block: Block) -> str:
+    match block:
+        case Heading():
+            return block.text
+        case Table():
+            return block.title
+        case Picture():
+            return block.caption.partition(". ")[0].removesuffix(".")
+    return ""
+
+
+def _ids(blocks: Sequence[Block]) -> list[str]:
+    """Made from titles and names, so that a link outlasts a new rendering."""
+    ids, used = [], Counter(["contents"])
+    for block in blocks:
+        text = block.name if isinstance(block, Table | Picture) else _title(block)
+        name = "-".join(re.findall(r"[a-z0-9]+", text.lower())) or "section"
+        used[name] += 1
+        ids.append(name if used[name] == 1 else f"{name}_{used[name]}")
+    return ids
+
+
+def _contents(blocks: Sequence[Block], ids: Sequence[str]) -> list[Entry]:
+    """Every heading, table and figure, each under the heading that it belongs to."""
+    top: list[Entry] = []
+    sections = {1: top}
+    for block, name in zip(blocks, ids, strict=True):
+        if title := _title(block):
+            entry = Entry(name, title, isinstance(block, Heading), [])
+            if isinstance(block, Heading):
+                sections = {level: each for level, each in sections.items() if level < block.level}
+            sections[max(sections)].append(entry)
+            if isinstance(block, Heading):
+                sections[block.level] = entry.parts
+    return top
+
+
+def _after_the_opening(blocks: Sequence[Block]) -> int:
+    """The place of the first section with a table or a figure. The findings come before it."""
+    start = 0
+    for place, block in enumerate(blocks):
+        if isinstance(block, Table | Picture):
+            break
+        if isinstance(block, Heading) and block.level == 2:
+            start = place
+    return start
+
+
+def _embedded(file: Path) -> Embedded:
+    with Image.open(file) as picture:  # As PNG, tissue is six times larger.
+        picture.convert("RGB").save(content := io.BytesIO(), "webp", quality=85, method=0)
+        shown = round(picture.width / picture.info["dpi"][0] * PIXELS_PER_INCH)
+    url = f"data:image/webp;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return Embedded(url, *picture.size, shown)
+
+
+def _sort_value(cell: Cell) -> Markup:
+    """The attribute that a cell sorts by: its number unrounded, or the one that its text starts
+    with, as in "86.1 (83.2 to 88.5)" and "<0.001"."""
+    if not isinstance(value := cell.value, str):
+        return Markup(f' data-value="{value:.10g}"')
+    if not (found := LEADING_NUMBER.match(value)):
+        return Markup()
+    beyond = {"<": 1 - 1e-6, ">": 1 + 1e-6, "": 1}[found[1]]
+    return _sort_value(Cell(float(found[2].replace(",", "")) * beyond))
+
 
 TEMPLATES = Environment(
     loader=PackageLoader("benchmark.reporting"),
@@ -15,13 +121,6 @@ TEMPLATES = Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-TEMPLATES.filters["kind"] = lambda block: type(block).__name__
-
-
-def as_html(document: Document, figures: Path) -> str:
-    def embedded(name: str) -> str:
-        with Image.open(figures / f"{name}.png") as picture:  # As PNG, tissue is six times larger.
-            picture.convert("RGB").save(content := io.BytesIO(), "webp", quality=88, method=0)
-        return f"data:image/webp;base64,{base64.b64encode(content.getvalue()).decode()}"
-
-    return TEMPLATES.get_template("report.html").render(document=document, embedded=embedded)
+TEMPLATES.filters.update(
+    kind=lambda block: type(block).__name__, title_of=_title, sort_value=_sort_value
+)
