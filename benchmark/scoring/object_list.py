@@ -1,4 +1,4 @@
-"""The file beside a result that lists its objects, and pictures the largest that it got wrong."""
+"""The files beside a result that list its objects, and picture the largest that it got wrong."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +20,7 @@ from benchmark.storage import atomic_write
 FORMAT = 1
 PICTURED = 4
 RULE = f"The {PICTURED} largest of each kind, with at most one of a kind from any slide."
+BESIDE_IMAGE = ("slide", "box", "mpp", "truth", "prediction")
 
 Kind = Literal["missed", "false"]
 KINDS: tuple[Kind, ...] = ("missed", "false")
@@ -40,6 +41,11 @@ def objects_file(run_folder: Path, subset: HeldOut) -> Path:
     return run_folder / f"objects-{subset}.npz"
 
 
+def failures_file(run_folder: Path, subset: HeldOut) -> Path:
+    """Named as the other file of a slide's pixels is, so that one pattern removes both."""
+    return run_folder / f"examples-failures-{subset}.npz"
+
+
 def worst(rows: ObjectRows) -> list[np.void]:
     """Of one slide's objects, the largest missed and the largest false."""
     wrong = rows[rows["matched_stage"] == 0]
@@ -53,21 +59,13 @@ def largest(failures: Iterable[Failure]) -> list[Failure]:
     return [each for kind in KINDS for each in [f for f in ordered if f.kind == kind][:PICTURED]]
 
 
-def save_objects(path: Path, slides: Mapping[str, ObjectRows], failures: Sequence[Failure]) -> None:
-    """Keep each slide's objects, and the failures' pictures."""
-    fields: dict[str, Any] = {
-        "slides": list(slides),
-        "lengths": np.array([len(rows) for rows in slides.values()], np.int64),
-        "objects": np.concatenate([np.zeros(0, OBJECT), *slides.values()]),
-        "pictured": np.array([row for row, _ in failures], OBJECT),
-    }
-    for name in ("slide", "box", "mpp", "truth", "prediction"):
-        fields[f"picture_{name}"] = [getattr(example, name) for _, example in failures]
-    for number, (_, example) in enumerate(failures):  # As JPEG, they take a sixth of the room.
-        Image.fromarray(example.image).save(jpeg := io.BytesIO(), "jpeg", quality=92)
-        fields[f"picture_{number}"] = np.frombuffer(jpeg.getvalue(), np.uint8)
-    with atomic_write(path) as draft:
-        np.savez_compressed(draft, format=FORMAT, **fields)
+def save_objects(path: Path, slides: Mapping[str, ObjectRows]) -> None:
+    _save(
+        path,
+        slides=list(slides),
+        lengths=np.array([len(rows) for rows in slides.values()], np.int64),
+        objects=np.concatenate([np.zeros(0, OBJECT), *slides.values()]),
+    )
 
 
 def load_objects(run_folder: Path, result: Result) -> dict[str, ObjectRows] | None:
@@ -85,16 +83,29 @@ def load_objects(run_folder: Path, result: Result) -> dict[str, ObjectRows] | No
     return slides
 
 
-def load_failures(run_folder: Path, subset: HeldOut) -> list[Failure]:
-    with _opened(objects_file(run_folder, subset)) as file:
-        fields = (file[f"picture_{n}"] for n in ("slide", "box", "mpp", "truth", "prediction"))
+def save_failures(path: Path, failures: Sequence[Failure]) -> None:
+    fields = {name: [getattr(each.example, name) for each in failures] for name in BESIDE_IMAGE}
+    images = {}
+    for number, (_, example) in enumerate(failures):  # As JPEG, they take a sixth of the room.
+        Image.fromarray(example.image).save(jpeg := io.BytesIO(), "jpeg", quality=92)
+        images[f"image_{number}"] = np.frombuffer(jpeg.getvalue(), np.uint8)
+    _save(path, objects=np.array([row for row, _ in failures], OBJECT), **fields, **images)
+
+
+def load_failures(path: Path) -> list[Failure]:
+    with _opened(path) as file:
         failures = []
         for number, (row, slide, box, mpp, *masks) in enumerate(
-            zip(file["pictured"], *fields, strict=True)
+            zip(file["objects"], *(file[name] for name in BESIDE_IMAGE), strict=True)
         ):
-            image = np.asarray(Image.open(io.BytesIO(file[f"picture_{number}"])))
+            image = np.asarray(Image.open(io.BytesIO(file[f"image_{number}"])))
             failures.append(Failure(row, Example(str(slide), Box(*box), mpp, image, *masks)))
         return failures
+
+
+def _save(path: Path, **fields: Any) -> None:
+    with atomic_write(path) as draft:
+        np.savez_compressed(draft, format=FORMAT, **fields)
 
 
 @contextmanager

@@ -15,7 +15,15 @@ from benchmark.scoring.examples import SIDE, Example, save_examples
 from benchmark.scoring.kept_masks import KeptMasks
 from benchmark.scoring.metrics import MIN_OBJECT_UM2, Counts, confusion
 from benchmark.scoring.names import SCOPES, Scope
-from benchmark.scoring.object_list import Failure, largest, objects_file, save_objects, worst
+from benchmark.scoring.object_list import (
+    Failure,
+    failures_file,
+    largest,
+    objects_file,
+    save_failures,
+    save_objects,
+    worst,
+)
 from benchmark.scoring.objects import (
     Numbers,
     ObjectRows,
@@ -124,7 +132,8 @@ def save_result(
     by_name = {slide.entry.id: slide for slide in slides}
     for _, example in failures:
         _read_image(by_name[example.slide], example)
-    save_objects(objects_file(folder, subset), listed, failures)
+    save_objects(objects_file(folder, subset), listed)
+    save_failures(failures_file(folder, subset), failures)
     save_examples(examples_file(folder, subset), examples)
     result.save(result_file(folder, subset))
     return result
@@ -160,9 +169,15 @@ def _true_objects(slide: IndexedSlide) -> Objects:
 
 
 def _around(slide: IndexedSlide, inner: Box) -> Example:
-    """A blank example of the square around an object."""
+    """A blank example of the square around an object, with as little off the slide as can be."""
     x, y = (inner.left + inner.right) / 2, (inner.top + inner.bottom) / 2
     half = EXAMPLE_MARGIN * max(inner.right - x, inner.bottom - y, slide.index.step / 2)
+    sides = slide.index.frame[:2]
+    half = min(half, max(sides) / 2)
+    x, y = (
+        min(max(middle, half), side - half) if side > 2 * half else side / 2
+        for middle, side in zip((x, y), sides, strict=True)
+    )
     box, image = Box(x - half, y - half, x + half, y + half), np.zeros((SIDE, SIDE, 3), np.uint8)
     return Example(
         slide.entry.id, box, slide.index.mpp, image, *np.zeros((2, SIDE, SIDE), np.uint8)

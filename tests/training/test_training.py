@@ -185,6 +185,8 @@ def test_a_run_killed_during_a_checkpoint_ends_as_an_unbroken_one(plan_run, monk
         "seen-patients.json",
         "result-test.json",
         "examples-test.npz",
+        "examples-failures-test.npz",
+        "objects-test.npz",
     }
 
 
