@@ -65,6 +65,9 @@ def check_contract(model: ModelSpec, scale: Scale, overfit: bool) -> list[str]:
                     raise ContractError(
                         "Changing it does not change the logits. Does the decoder read it?"
                     )
+        if model.has_memory:
+            with checking("filling the memory"):
+                _check_memory(segmenter, batch)
         if overfit:
             with checking("overfitting one batch"):
                 _check_overfitting(segmenter, batch)
@@ -106,7 +109,7 @@ def batch_for(
     if neighbourhood := model.neighbourhood(context):
         places, cells = len(neighbourhood.offsets), (neighbourhood.fine_places, *[FINE_CELLS] * 2)
         batch["present"] = torch.arange(places).expand(count, -1) % 5 != 4
-        batch["neighbours"] = torch.randn(count, places, FEATURE_WIDTH)
+        batch["neighbours"] = torch.randn(count, places, 1 if model.has_memory else FEATURE_WIDTH)
         batch["offsets"] = torch.tensor(neighbourhood.offsets).float().repeat(count, 1, 1)
         batch["fine"] = torch.randn(count, *cells, FEATURE_WIDTH)
     return batch
@@ -171,6 +174,16 @@ def _check_round_trip(
             "A copy with the same state gives other logits. Is a tensor neither a parameter nor "
             "a buffer, or is something random in evaluation mode?"
         )
+
+
+@torch.no_grad()
+def _check_memory(segmenter: Segmenter, batch: dict[str, Tensor]) -> None:
+    embeddings = segmenter.eval().embed(batch)
+    if not embeddings.half().isfinite().all():
+        raise ContractError("Its bottleneck's mean is not finite in float16.")
+    alone = segmenter.embed({view: batch[view][[0] * BATCH] for view in segmenter.views})
+    if (alone[0] - embeddings[0]).norm() > 1e-3 * embeddings[0].norm():
+        raise ContractError("A patch's embedding depends on the other patches of its batch.")
 
 
 def _check_overfitting(segmenter: Segmenter, batch: dict[str, Tensor]) -> None:

@@ -107,8 +107,13 @@ class ModelSpec:
         return bool(self.context and self.context.control_for)
 
     @property
+    def has_memory(self) -> bool:
+        return bool(self.context and self.context.memory)
+
+    @property
     def reads_features(self) -> bool:
-        return bool(self.context and self.context.neighbourhood)
+        """Whether it reads a patch encoder's features."""
+        return bool(self.context and self.context.neighbourhood) and not self.has_memory
 
     @property
     def uses_encoder(self) -> bool:

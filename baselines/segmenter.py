@@ -81,7 +81,7 @@ class Segmenter(nn.Module):
         super().__init__()
         architecture, method = spec.architecture, spec.context
         neighbourhood = spec.neighbourhood(context)
-        self.widening = spec.widening
+        self.widening, self.has_memory = spec.widening, spec.has_memory
         self.views: tuple[str, ...] = ("window" if self.widening > 1 else "image",)
         self.views += ("wide",) if architecture.wide_view else ()
         self.inputs = tuple(spec.views() if self.widening == 1 else self.views)
@@ -98,7 +98,9 @@ class Segmenter(nn.Module):
             self.inputs += ("offsets",) if neighbourhood.directed else ()
             self.inputs += ("fine",) if fine_width else ()
             example = tuple(torch.zeros(1, 3, scale.size, scale.size) for _ in self.views)
-            self.features = NodeFeatures(feature_width, encoder if fine_tune else None, fine_width)
+            if spec.reads_features:
+                trained = encoder if fine_tune else None
+                self.features = NodeFeatures(feature_width, trained, fine_width)
             host = Host(
                 self.network, bottleneck, example, num_classes, scale, feature_width, fine_width
             )
@@ -106,6 +108,11 @@ class Segmenter(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         return self._run(batch)[0]
+
+    def embed(self, batch: Batch) -> Tensor:
+        """What a memory keeps of each patch, as (batch, width). It reads only `views`."""
+        assert isinstance(self.network, WithContext)
+        return self.network.embed(*(self.normalise(batch[view]) for view in self.views))
 
     def loss(self, batch: Batch, criterion: Loss = cross_entropy) -> Tensor:
         logits, extras, context_extras = self._run(batch)
@@ -134,12 +141,11 @@ class Segmenter(nn.Module):
         return logits, extras, context_extras
 
     def _context(self, batch: Batch) -> dict[str, Tensor]:
-        if not self.features:
-            return {}
         context = {name: batch[name] for name in self.inputs if name not in self.views}
-        context["neighbours"] = self.features(batch["neighbours"])
-        if self.features.fine:
-            context["fine"] = self.features.fine(batch["fine"])
+        if self.features:
+            context["neighbours"] = self.features(batch["neighbours"])
+            if self.features.fine:
+                context["fine"] = self.features.fine(batch["fine"])
         if "window" in context:
             context["window"] = self.normalise(batch["window"])
         return context

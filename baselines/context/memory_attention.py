@@ -1,7 +1,7 @@
-"""The attention of the Memory Attention Framework (Ester et al., 2023), on frozen features.
+"""The Memory Attention Framework (Ester et al., 2023), and a variant of it.
 
-The authors fill a memory from the backbone's own encoder before each epoch. Here the stored
-features of the patch encoder take its place, so this is a variant, and is named as one.
+The method attends to a memory that the backbone's own encoder fills. In the variant, the stored
+features of the patch encoder take that memory's place.
 """
 
 import math
@@ -24,6 +24,15 @@ LOSS_WEIGHT = 0.2 / 0.8
     square=True,
     description="A variant of the Memory Attention Framework attended to the patches within "
     "{hops} rows and columns, with {features} in place of its memory of the backbone's own.",
+)
+@register_context(
+    "memory-attention",
+    title="Memory attention",
+    hops=8,
+    square=True,
+    memory=True,
+    description="The Memory Attention Framework attended to the patches within {hops} rows and "
+    "columns, through {features}.",
 )
 class MemoryAttention(nn.Module):
     places: Tensor

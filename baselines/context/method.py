@@ -81,6 +81,9 @@ class ContextMethod(Generic[MethodOptions]):
     With None, the backbone runs on the window by itself, and is scored at the centre."""
     window: int = 1
     """It sees a square so many patches wide, at the patch's resolution."""
+    memory: bool = False
+    """Its neighbours' features are the backbone's own bottleneck, averaged, and no frozen
+    encoder's. `join` must then return a `WithContext`."""
     neighbours: NeighbourSource = "around"
     control_for: str | None = None
     """The method whose network it shares, if it is a control."""

@@ -17,11 +17,16 @@ from baselines.upsampling import resize_bilinear
 MAX_HOPS = 15
 
 
+class _AtBottleneck(Exception):
+    """Ends a backbone's forward pass early, and carries the bottleneck's output."""
+
+
 class WithContext(nn.Module):
     """A backbone whose bottleneck passes through a method's module."""
 
-    def __init__(self, host: Host, method: nn.Module) -> None:
+    def __init__(self, host: Host, method: nn.Module, memory: bool) -> None:
         super().__init__()
+        self.memory = memory
         self.backbone, self.bottleneck, self.method = host.backbone, host.bottleneck, method
         self._context: tuple[tuple[Tensor, ...], dict[str, Tensor]] = ((), {})
         self._extras: Any = None
@@ -43,6 +48,22 @@ class WithContext(nn.Module):
         extras, self._extras, self._context = self._extras, None, ((), {})
         return output, extras
 
+    def embed(self, *images: Tensor) -> Tensor:
+        """The mean of the tokens that the method would get. Nothing after them is computed."""
+
+        def stop(_: nn.Module, inputs: tuple[Any, ...], *output: Any) -> None:
+            raise _AtBottleneck((output or inputs)[0])
+
+        layer = self.backbone.get_submodule(self.bottleneck.path)
+        is_input = self.bottleneck.own_attention
+        register: Any = layer.register_forward_pre_hook if is_input else layer.register_forward_hook
+        try:
+            with register(stop, prepend=True):
+                self.backbone(*images)
+        except _AtBottleneck as reached:
+            return _mean(self.bottleneck.tokens(reached.args[0]))
+        raise ValueError(f"The bottleneck {self.bottleneck.path!r} did not run.")
+
     def with_term(self, logits: Tensor, extras: Any) -> Tensor:
         if not (term_of := getattr(self.method, "logits", None)):
             return logits
@@ -55,8 +76,12 @@ class WithContext(nn.Module):
         return loss + own(extras, mask) if own else loss
 
     def _join(self, _: nn.Module, __: Any, output: Any) -> Any:
-        tokens, (context, more) = self.bottleneck.tokens(output), self._context
-        joined = self.method(tokens, *context, **more)
+        tokens, ((neighbours, *places), more) = self.bottleneck.tokens(output), self._context
+        if self.memory:
+            # The patch's own place is live. Example batches have one channel, which stands for all.
+            around = neighbours[:, 1:].float().expand(-1, -1, tokens.shape[2])
+            neighbours = torch.cat([_mean(tokens)[:, None], around], dim=1)
+        joined = self.method(tokens, neighbours, *places, **more)
         if isinstance(joined, tuple):
             joined, self._extras = joined
         if joined.shape != tokens.shape:
@@ -68,6 +93,10 @@ class WithContext(nn.Module):
 
     def _join_input(self, layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         return self._join(layer, None, inputs[0]), *inputs[1:]
+
+
+def _mean(tokens: Tensor) -> Tensor:
+    return tokens.float().mean(1)
 
 
 class _ModuleOptions(Options):
@@ -91,6 +120,7 @@ def register_context(
     square: bool = False,
     fine_hops: int | None = None,
     window: int = 1,
+    memory: bool = False,
     settings: Mapping[str, bool | int | float | str] | None = None,
     description: str = "{title} read {features} within {hops} hops of each patch.",
 ) -> Callable[[Factory], Factory]:
@@ -104,6 +134,8 @@ def register_context(
         square: It reads all within `hops` columns and rows.
         fine_hops: It also gets `fine`, the finer features of the patches within these hops.
         window: It also gets `window`, the image of a square so many patches wide.
+        memory: `neighbours` holds the backbone's own tokens, averaged over each patch, and no
+            frozen encoder is used.
         settings: Further arguments of its constructor, with defaults that `--set` changes.
         description: Its sentence of a methods paragraph. Braces name settings and `features`.
 
@@ -117,6 +149,8 @@ def register_context(
         raise RegistryError(
             f"{name}: hops must be from 1 to {MAX_HOPS}, fine_hops from 0 and window from 1."
         )
+    if memory and fine_hops is not None:
+        raise RegistryError(f"{name}: a memory has no finer features. Leave out fine_hops.")
     own = dict(settings or {})
     fields: dict[str, Any] = {each: (type(value), value) for each, value in own.items()}
     fields["hops"] = int, Field(hops, ge=1, le=MAX_HOPS)
@@ -149,12 +183,13 @@ def register_context(
             }
             asked = {each: offered[each] for each in offered if each in accepted}
             asked |= {each: getattr(chosen, each) for each in own}
-            return WithContext(host, build(host.feature_width, width, **asked))
+            feature_width = width if memory else host.feature_width
+            return WithContext(host, build(feature_width, width, **asked), memory)
 
-        add_context(
-            ContextMethod(name, title or name, options, describe, neighbourhood, join, window),
-            factory,
+        method = ContextMethod(
+            name, title or name, options, describe, neighbourhood, join, window, memory
         )
+        add_context(method, factory)
         return factory
 
     return add

@@ -11,7 +11,7 @@ import torch
 
 from benchmark.console import ProgressCallback
 from benchmark.datasets.indexing.cache import IndexedSlide
-from benchmark.datasets.store import SlidePatches, View
+from benchmark.datasets.store import Selection, SlidePatches, View
 from benchmark.errors import UserError
 from benchmark.execution.prepare import Preparation
 from benchmark.experiment.config import Run, RunConfig
@@ -42,6 +42,8 @@ class Timing(NamedTuple):
     start: float
     step: float
     patch: float
+    embedding: float = 0.0
+    """Of one patch, for a memory."""
 
 
 class RunsBytes(NamedTuple):
@@ -124,7 +126,14 @@ def _time_model(config: RunConfig, device: Device, _progress: ProgressCallback) 
     predicting = _seconds(lambda: predictor.start(scoring, side).classes.cpu())
     loading = 0 if device.loaders else LOADING_SECONDS
     patch = predicting / len(scoring["mask"]) + loading + COUNTING_SECONDS
-    return Timing(start, (stepping + loading) * recipe.batch_size, patch)
+
+    @torch.no_grad()
+    def embed() -> None:
+        with device.autocast():
+            model.embed(device.send({view: scoring[view] for view in model.views})).cpu()
+
+    embedding = _seconds(embed) / len(scoring["mask"]) if model.has_memory else 0.0
+    return Timing(start, (stepping + loading) * recipe.batch_size, patch, embedding)
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -140,14 +149,25 @@ def _seconds(work: Callable[[], object]) -> float:
 def _run_seconds(run: Run, subset: HeldOut, timing: Timing) -> float:
     recipe, cohort = run.config.recipe, run.config.cohort
     batches = sum(-(-slide.index.patches // SCORING_BATCH) for slide in cohort.subset(subset))
-    seconds = timing.start + timing.patch * batches * SCORING_BATCH
+    seconds = timing.start + (timing.patch + timing.embedding) * batches * SCORING_BATCH
     if _trains(run):
         validation = cohort.subset("validation")
         patches = sum(len(SlidePatches(each, recipe.checkpoint_scope)) for each in validation)
         padded = -(-patches // SCORING_BATCH) * SCORING_BATCH
         seconds += timing.step * recipe.steps
         seconds += timing.patch * padded * len(recipe.validation_steps())
+        if timing.embedding:
+            reach = run.config.model.reach
+            embedded = _embedded(cohort.subset("train"), recipe.training_patches, reach)
+            embedded += _embedded(validation, recipe.checkpoint_scope, reach)
+            seconds += timing.embedding * embedded * len(recipe.validation_steps())
     return seconds
+
+
+def _embedded(slides: Sequence[IndexedSlide], selection: Selection, reach: int) -> int:
+    """The patches of one pass that fills a memory, with those that pad its batches."""
+    counts = (len(SlidePatches(slide, selection, reach)) for slide in slides)
+    return SCORING_BATCH * sum(-(-count // SCORING_BATCH) for count in counts)
 
 
 def _preparing_seconds(preparation: Preparation, devices: Sequence[Device]) -> float:

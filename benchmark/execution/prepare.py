@@ -21,6 +21,7 @@ from benchmark.datasets.splits import Subset
 from benchmark.datasets.store import (
     ExtractionJob,
     Selection,
+    SlidePatches,
     View,
     feature_file,
     fill_slide,
@@ -76,10 +77,13 @@ class Preparation:
         reach: int = 0,
         selections: Selections = ("pool", "annotated"),
     ) -> None:
+        def job_for(slide: IndexedSlide, selection: Selection) -> ExtractionJob:
+            if reach and len(SlidePatches(slide, selection, reach)) == slide.index.patches:
+                return ExtractionJob(slide, "tissue", views)
+            return ExtractionJob(slide, selection, views, reach)
+
         def unfilled(slides: Subset, selection: Selection) -> list[tuple[ExtractionJob, int]]:
-            jobs = (
-                ExtractionJob(slide, selection, views, reach) for slide in cohort.subset(slides)
-            )
+            jobs = (job_for(slide, selection) for slide in cohort.subset(slides))
             return [part for job in jobs for part in job.unfilled()]
 
         required = unfilled("train", selections[0]) + unfilled("validation", selections[1])
@@ -87,7 +91,13 @@ class Preparation:
         required = sorted(
             self.required + required, key=lambda part: NARROWEST_FIRST.index(part[0].selection)
         )
-        self.required = list({(*_view_of(j), j.reach): (j, size) for j, size in required}.values())
+        whole = {_view_of(job) for job, _ in required if job.selection == "tissue"}
+        self.required = list(
+            {
+                (_view_of(job), 0 if _view_of(job) in whole else job.reach): (job, size)
+                for job, size in required
+            }.values()
+        )
         optional = self.optional + unfilled(subset, "tissue")
         self.optional = list({_view_of(job): (job, size) for job, size in optional}.values())
 
@@ -126,6 +136,13 @@ class Preparation:
             (m.encoder.size, m.reach) for m in models if m.encoder and m.fine_tunes
         }:
             self.add_patches(cohort, subset, [View(size)], reach, selections)
+        for view, reach in {
+            (view, model.reach)
+            for model in models
+            for name, view in views_of(model.spec, model.network).items()
+            if model.spec.has_memory and name != "window"
+        }:
+            self.add_patches(cohort, subset, [view], reach, selections)
 
     def shards(self, count: int) -> list[Preparation]:
         """At most `count` parts that can be run side by side."""
@@ -155,7 +172,8 @@ class Preparation:
     @property
     def optional_bytes(self) -> int:
         """On top of the required ones."""
-        return sum(size for _, size in self.patches) - sum(size for _, size in self.required)
+        more = sum(size for _, size in self.patches) - sum(size for _, size in self.required)
+        return max(more, 0)  # One file of all a slide's patches may replace two of some.
 
     @property
     def patches(self) -> list[tuple[ExtractionJob, int]]:

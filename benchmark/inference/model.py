@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from baselines.segmenter import Batch, Segmenter
-from benchmark.console import ProgressCallback
+from benchmark.console import ProgressCallback, share_of
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.errors import UserError
 from benchmark.labels.outlines import Floats
@@ -18,8 +18,10 @@ from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, with
 from benchmark.training.batches import Inputs, PatchSet, ScoringBatches, load
 from benchmark.training.device import Device
 from benchmark.training.heap import release_freed_memory
+from benchmark.training.memory import fill_memory, has_memory
 
 BATCHES_BETWEEN_RELEASES = 16
+MEMORY_SHARE = 0.25
 
 
 class Output(NamedTuple):
@@ -42,9 +44,16 @@ class ModelPredictor(SlidePredictor):
         self, patches: PatchSet, progress: ProgressCallback = lambda *_: None, packed: bool = False
     ) -> Predictions:
         with closing(patches):
-            stream = self._patches(patches, ScoringBatches(patches, packed), progress)
+            stream = (patch for patch, _ in self._patches(patches, packed, progress))
             for each in patches.slides:
                 yield each.slide, islice(stream, len(each))
+
+    def logits(
+        self, slides: Sequence[IndexedSlide], progress: ProgressCallback
+    ) -> Iterator[Tensor]:
+        """Those of the patches that `predict` gives, in order, and still on the device."""
+        with closing(patches := PatchSet(slides, "tissue", self._inputs)):
+            yield from (logits for _, logits in self._patches(patches, False, progress))
 
     @torch.no_grad()
     def start(self, batch: dict[str, Tensor], side: int, patches: int = 0) -> Output:
@@ -64,8 +73,12 @@ class ModelPredictor(SlidePredictor):
         return Output(logits, logits.max(dim=1).indices.byte(), is_finite)
 
     def _patches(
-        self, patches: PatchSet, batches: ScoringBatches, progress: ProgressCallback
-    ) -> Iterator[Patch]:
+        self, patches: PatchSet, packed: bool, progress: ProgressCallback
+    ) -> Iterator[tuple[Patch, Tensor]]:
+        if has_memory(patches):
+            fill_memory(self._model, patches, self._device, share_of(progress, 0, MEMORY_SHARE))
+            progress = share_of(progress, MEMORY_SHARE, 1)
+        batches = ScoringBatches(patches, packed)
         side, ahead = patches.slides[0].slide.card.patch_size, None
         loaded = chain(load(batches, range(len(batches)), self._device), [None])
         for number, (batch, following) in enumerate(pairwise(loaded)):
@@ -82,10 +95,11 @@ class ModelPredictor(SlidePredictor):
             if (number + 1) % BATCHES_BETWEEN_RELEASES == 0:
                 release_freed_memory()
             for place, index in enumerate(batches.indices[number]):
-                prediction = without_ignored(classes[place], truths[place])
-                probabilities = partial(_probabilities, output.logits, place)
-                yield Patch(patches.box(index), truths[place], prediction, probabilities)
+                truth, logits = truths[place], output.logits[place]
+                prediction = without_ignored(classes[place], truth)
+                probabilities = partial(_probabilities, logits)
+                yield Patch(patches.box(index), truth, prediction, probabilities), logits
 
 
-def _probabilities(logits: Tensor, place: int) -> Floats:
-    return logits[place].contiguous().softmax(0).cpu().numpy()
+def _probabilities(logits: Tensor) -> Floats:
+    return logits.contiguous().softmax(0).cpu().numpy()

@@ -1,7 +1,6 @@
 """A trained model as a predictor of slides, with any kind of inference."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +8,6 @@ from torch import Tensor
 
 from benchmark.console import ProgressCallback, share_of
 from benchmark.datasets.indexing.cache import IndexedSlide
-from benchmark.errors import UserError
 from benchmark.inference.blending import Blend
 from benchmark.inference.flips import FlippingPredictor
 from benchmark.inference.model import ModelPredictor
@@ -24,7 +22,6 @@ from benchmark.inference.screen import SCREEN_FILE, Screen, Screened
 from benchmark.scoring.names import Inference
 from benchmark.scoring.predictor import Predictions, SlidePredictor
 from benchmark.scoring.results import RECORD_FILE
-from benchmark.training.batches import Inputs, PatchSet, ScoringBatches, load
 from benchmark.training.device import Device
 from benchmark.training.features import SlideEncoder
 from benchmark.training.model_config import ModelConfig
@@ -34,10 +31,8 @@ from benchmark.training.settings import Settings
 class EncodingPredictor(SlidePredictor):
     """A model on each slide's grid, after its frozen encoder, if it has one."""
 
-    def __init__(
-        self, model: ModelPredictor, inputs: Inputs, device: Device, encoder: SlideEncoder | None
-    ) -> None:
-        self._model, self._inputs, self._device, self._encoder = model, inputs, device, encoder
+    def __init__(self, model: ModelPredictor, encoder: SlideEncoder | None) -> None:
+        self._model, self._encoder = model, encoder
 
     def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
         return self._model.predict(slides, self._encode(slides, progress))
@@ -45,15 +40,7 @@ class EncodingPredictor(SlidePredictor):
     def logits(
         self, slides: Sequence[IndexedSlide], progress: ProgressCallback
     ) -> Iterator[Tensor]:
-        progress = self._encode(slides, progress)
-        with closing(patches := PatchSet(slides, "tissue", self._inputs)):
-            batches = ScoringBatches(patches, packed=False)
-            for number, batch in enumerate(load(batches, range(len(batches)), self._device)):
-                output = self._model.start(batch, slides[0].card.patch_size, len(patches))
-                if not output.is_finite:
-                    raise UserError("The model diverged.")
-                progress((number + 1) / len(batches))
-                yield from output.logits[: len(batches.indices[number])]
+        return self._model.logits(slides, self._encode(slides, progress))
 
     def _encode(
         self, slides: Sequence[IndexedSlide], progress: ProgressCallback
@@ -93,9 +80,7 @@ class TrainedRun(SlidePredictor):
         self._set_up = partial(device.set_up, recipe, network.thinning)
         device = self._set_up()
         kind = FlippingPredictor if flips else ModelPredictor
-        on_grid = EncodingPredictor(
-            kind(device.place(model), inputs, device), inputs, device, encoder
-        )
+        on_grid = EncodingPredictor(kind(device.place(model), inputs, device), encoder)
         self._predictor: SlidePredictor = on_grid
         if inference != "grid":
             neighbourhood = self.config.neighbourhood

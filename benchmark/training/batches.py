@@ -50,7 +50,7 @@ class PatchSet:
         self._first = np.searchsorted(self.slide_of, np.arange(len(slides)))
         self._views: dict[str, View | None] = {"mask": None, **inputs.views}
         self._context = inputs.context
-        self._neighbourhoods = [
+        self.neighbourhoods = [
             Neighbourhoods(each, selection, inputs.context)
             for each in self.slides
             if inputs.context
@@ -77,12 +77,12 @@ class PatchSet:
         """Close the slide that was read last, which is the only one with open files."""
         self.slides[self._open].close()
         if self._context:
-            self._neighbourhoods[self._open].close()
+            self.neighbourhoods[self._open].close()
 
     def _context_of(self, index: int, context: Context) -> Sample:
         def around(patch: int) -> Sample:
             slide, row = self._locate(patch)
-            return self._neighbourhoods[slide].around(row)
+            return self.neighbourhoods[slide].around(row)
 
         found = around(index)
         if context.source != "around":  # A control keeps only the patch's own place.
@@ -113,7 +113,7 @@ class TrainingBatches(Dataset[dict[str, Tensor]]):
     """The batch of a step is a function of the seed, the step and any hard negatives."""
 
     def __init__(self, patches: PatchSet, recipe: Recipe, seed: int) -> None:
-        self._patches, self.recipe, self.seed = patches, recipe, seed
+        self.patches, self.recipe, self.seed = patches, recipe, seed
         self._foreground = np.flatnonzero(patches.foreground)
         drawn = ~patches.foreground
         if recipe.training_patches == "tissue":
@@ -144,7 +144,7 @@ class TrainingBatches(Dataset[dict[str, Tensor]]):
 
     def _read(self, index: int) -> Sample:
         """A sample whose mask has the size of its image."""
-        sample = self._patches.sample(index)
+        sample = self.patches.sample(index)
         if len(mask := sample["mask"]) != (side := len(sample["image"])):
             centres = (2 * np.arange(side) + 1) * len(mask) // (2 * side)
             sample["mask"] = mask[centres][:, centres]

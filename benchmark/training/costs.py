@@ -3,12 +3,14 @@
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from baselines.segmenter import Segmenter
 from benchmark.scoring.results import EncoderCost
 from benchmark.scoring.stored import DamagedError
 from benchmark.storage import key, lock
@@ -18,12 +20,14 @@ from benchmark.training.sources import FeatureSource
 TIMED_BATCHES = 3
 
 
-def count_flops(network: nn.Module, inputs: object) -> int | None:
-    """Of one forward pass; None if the network cannot run under the counter."""
+def count_flops(network: nn.Module, inputs: Any) -> int | None:
+    """Of one forward pass, and of any pass for a memory; None if the counter cannot run them."""
     # The counter misses fused attention, which these two settings rule out.
     with suppress(Exception), sdpa_kernel(SDPBackend.MATH), torch.enable_grad():
         with FlopCounterMode(display=False) as counter:
             network.eval()(inputs)
+            if isinstance(network, Segmenter) and network.has_memory:
+                network.embed(inputs)
         return int(counter.get_total_flops())
     return None
 

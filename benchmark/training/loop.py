@@ -24,6 +24,7 @@ from benchmark.training.checkpoints import (
 )
 from benchmark.training.device import Device
 from benchmark.training.hard_negatives import hard_negatives
+from benchmark.training.memory import clear_memory, fill_memory
 from benchmark.training.monitor import Monitor
 from benchmark.training.recipe import HARD_NEGATIVES
 from benchmark.training.seeds import STEP, stream
@@ -51,6 +52,10 @@ def train(
         best, history = restore_checkpoint(checkpoint, model, take_step.optimiser)
     elif standardise_features and model.features:
         model.features.standardise(device.send(batches[n]) for n in range(STANDARDISING_BATCHES))
+    # A memory is filled only from weights that a checkpoint holds, so a resumed run has the same.
+    started, filled_at = time.monotonic(), history.step
+    fill_memory(model, batches.patches, device)
+    history.seconds += time.monotonic() - started
     take_step.accelerate(batches[0], batches[1])
     history.execution_mode = ", ".join(take_step.execution_mode)
 
@@ -60,6 +65,8 @@ def train(
         for stop in recipe.validation_steps():
             started = time.monotonic()
             if steps := range(history.step, stop):
+                if steps.start > filled_at:
+                    fill_memory(model, batches.patches, device)
                 if recipe.sampling == HARD_NEGATIVES and steps.start:
                     batches.hard = hard_negatives(model, batches, steps, device)
                 model.train()
@@ -78,6 +85,7 @@ def train(
                 monitor.advance(stop)
                 if history.best.step == stop:
                     best = snapshot(model)
+    clear_memory(batches.patches)
     model.load_state_dict(best)
     return history
 

@@ -16,7 +16,7 @@ from baselines.segmenter import Segmenter
 from benchmark.datasets.store import View
 from benchmark.storage import key
 from benchmark.training.batches import Inputs
-from benchmark.training.neighbourhoods import Context, Features
+from benchmark.training.neighbourhoods import Context, Features, Memory
 from benchmark.training.probe import Outputs
 from benchmark.training.settings import EncoderOptions, FeatureOptions, NetworkOptions
 from benchmark.training.sources import FeatureSource, WeightsFile
@@ -105,13 +105,16 @@ class ModelConfig:
 
     def inputs(self) -> Inputs:
         views, source = views_of(self.spec, self.network), self.encoder
-        if not (self.spec.context and source and (neighbourhood := self.neighbourhood)):
+        if not (self.spec.context and (neighbourhood := self.neighbourhood)):
             return Inputs(views)
-        nodes = (
-            View(source.size)
-            if self.fine_tunes
-            else Features(source.key, source.width, source.fine_width)
-        )
+        nodes: Features | View | Memory = Memory()
+        if not self.spec.has_memory:
+            assert source
+            nodes = (
+                View(source.size)
+                if self.fine_tunes
+                else Features(source.key, source.width, source.fine_width)
+            )
         return Inputs(views, Context(self.spec.context.neighbours, neighbourhood, nodes))
 
     def build(self, pretrained: bool = True) -> Segmenter:
@@ -147,24 +150,31 @@ class ModelConfig:
         batch["image"][1::2, : self.network.size // 2] = 255
         batch["mask"] = (255 - batch["image"][..., 0]) % self.classes
         batch["mask"][:, -1] = IGNORED
-        if (source := self.encoder) and (neighbourhood := self.neighbourhood):
-            places = len(neighbourhood.offsets)
+        if neighbourhood := self.neighbourhood:
+            places, source = len(neighbourhood.offsets), self.encoder
+            # A memory's width is known only to the built model, which takes one channel for all.
+            width = source.patch_width if source and self.spec.reads_features else 1
             batch["present"] = torch.arange(places).repeat(size, 1) % 5 != 4
             batch["neighbours"] = (
                 images(source.size, places)
-                if self.fine_tunes
-                else torch.rand(size, places, source.patch_width, generator=generator)
+                if source and self.fine_tunes
+                else torch.rand(size, places, width, generator=generator)
             )
             if neighbourhood.directed:
                 batch["offsets"] = torch.tensor(neighbourhood.offsets).float().repeat(size, 1, 1)
-            if source.fine_width:
+            if source and source.fine_width:
                 cells = neighbourhood.fine_places, FINE_CELLS, FINE_CELLS, source.fine_width
                 batch["fine"] = torch.rand(size, *cells, generator=generator)
         return batch
 
     def describe_context(self) -> str | None:
         features = ""
-        if source := self.encoder:
+        if self.spec.has_memory:
+            features = (
+                "a memory of the backbone's own embeddings (refilled at each checkpoint, and for "
+                "each slide that was scored)"
+            )
+        elif source := self.encoder:
             features = f"{'fine-tuned' if self.fine_tunes else 'frozen'} {source.label} features"
             if self.neighbourhood and self.neighbourhood.fine_places:
                 features += f" ({'with' if source.fine_width else 'without'} finer ones)"

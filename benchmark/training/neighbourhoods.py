@@ -1,4 +1,4 @@
-"""What lies around a patch: the stored features of its neighbours, or their images."""
+"""What lies around a patch: its neighbours' stored features, images or embeddings."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,10 +20,15 @@ class Features(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Memory:
+    """Embeddings by the model itself, which `benchmark.training.memory` makes."""
+
+
+@dataclass(frozen=True)
 class Context:
     source: NeighbourSource
     neighbourhood: Neighbourhood
-    nodes: Features | View
+    nodes: Features | View | Memory
 
 
 class Neighbourhoods:
@@ -32,23 +37,22 @@ class Neighbourhoods:
     def __init__(self, targets: SlidePatches, selection: Selection, context: Context) -> None:
         self._targets, self._context = targets, context
         self._graph = GridGraph(targets.grid.cells)
-        if isinstance(context.nodes, View):
-            self._images = SlidePatches(targets.slide, selection, context.neighbourhood.reach)
-        else:
+        self.memory: NDArray[np.float16] | None = None
+        """A row for each patch `within_reach`, while a memory is filled."""
+        if isinstance(context.nodes, Features):
             self._features = feature_file(targets.slide, context.nodes.key, context.nodes.width)
+        else:
+            self.within_reach = SlidePatches(targets.slide, selection, context.neighbourhood.reach)
 
     def around(self, row: int) -> dict[str, NDArray[Any]]:
         """One target's `neighbours` and any `fine` features, zero at places not `present`."""
         neighbourhood = self._context.neighbourhood
         [places] = self._graph.at([self._targets.indices[row]], neighbourhood.offsets)
         present = places != EMPTY
-        if isinstance(nodes := self._context.nodes, View):
-            found = self._images.read(np.searchsorted(self._images.indices, places[present]), nodes)
-        else:
-            found = self._features.read(places[present])
+        found = self._read(places[present])
         neighbours = np.zeros((len(places), *found.shape[1:]), found.dtype)
         neighbours[present] = found
-        if isinstance(nodes, View) or not nodes.fine_width:
+        if not (isinstance(nodes := self._context.nodes, Features) and nodes.fine_width):
             return {"neighbours": neighbours, "present": present}
         width = nodes.width - FINE_CELLS**2 * nodes.fine_width
         fine = neighbours[: neighbourhood.fine_places, width:]
@@ -59,5 +63,15 @@ class Neighbourhoods:
         }
 
     def close(self) -> None:
-        if isinstance(self._context.nodes, View):
-            self._images.close()
+        if not isinstance(self._context.nodes, Features):
+            self.within_reach.close()
+
+    def _read(self, patches: NDArray[np.int64]) -> NDArray[Any]:
+        if isinstance(nodes := self._context.nodes, Features):
+            return self._features.read(patches)
+        rows = np.searchsorted(self.within_reach.indices, patches)
+        if isinstance(nodes, View):
+            return self.within_reach.read(rows, nodes)
+        if self.memory is None:
+            raise RuntimeError("The memory is empty. Call fill_memory first.")
+        return self.memory[rows]

@@ -47,7 +47,10 @@ def seeded_and_without_plugins():
 
 @pytest.mark.parametrize(
     "name",
-    ["unet+context-map", "unet+memory-attention-frozen", "unet+wide", "transunet+mine"],
+    [
+        *("unet+context-map", "unet+memory-attention", "unet+memory-attention-frozen"),
+        *("unet+wide", "transunet+mine"),
+    ],
 )
 def test_a_method_keeps_the_contract(name):
     load_plugins([Path(__file__).parents[2] / "examples/my_context.py"])
@@ -62,6 +65,26 @@ def test_every_backbone_takes_a_window_and_a_map(backbone, method):
     spec = find_model(f"{backbone}+{method}")
     model, batch = build_untrained(spec, DEMO), batch_for(spec, 32)
     assert model.loss(batch).isfinite()
+
+
+@pytest.mark.parametrize("backbone", EIGHT)
+def test_every_backbones_memory_holds_its_live_embedding(backbone):
+    spec, seen = find_model(f"{backbone}+memory-attention"), []
+    model, batch = build_untrained(spec, DEMO).eval(), batch_for(spec, 32)
+    model.network.method.register_forward_pre_hook(lambda _, inputs: seen.append(inputs))
+    embeddings = model.embed(batch)
+    assert not seen and not spec.uses_encoder
+    model(batch)
+    [(tokens, neighbours, *_)] = seen
+    torch.testing.assert_close(embeddings, tokens.mean(1))
+    assert torch.equal(neighbours[:, 0], embeddings)
+    assert torch.autograd.grad(neighbours.sum(), tokens)[0].all()
+
+
+def test_a_plugin_can_ask_for_a_memory(tmp_path):
+    example = (Path(__file__).parents[2] / "examples/my_context.py").read_text()
+    load_plugins([write(tmp_path / "mine.py", example.replace("hops=2", "hops=2, memory=True"))])
+    assert "filling the memory" in check_contract(find_model("unet+mine"), DEMO, overfit=False)
 
 
 def test_a_method_gets_what_it_asks_for_and_adds_to_the_logits_and_the_loss(tmp_path):

@@ -26,7 +26,7 @@ from gncaf.encoders import ENCODERS
 # A backbone with context holds the backbone's network, and is the network of its controls.
 NETWORKS = [
     *(m.name for m in USUAL if m.context or not m.architecture.bottleneck),
-    *("unet+context-map", "unet+memory-attention-frozen", "hooknet+wide"),
+    *("unet+context-map", "unet+memory-attention", "hooknet+wide"),
 ]
 
 
