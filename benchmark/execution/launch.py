@@ -123,6 +123,7 @@ def empty_table(plan: Plan) -> ResultsTable:
         ResultsRow(
             id=row.id,
             label=row.label,
+            written=row.template,
             model=row.spec.name,
             backbone=plan.backbone_of(row),
             is_unchanged=row.is_unchanged and not options.tune,
@@ -142,6 +143,7 @@ def empty_table(plan: Plan) -> ResultsTable:
         metrics=list(plan.suite.metrics),
         across=plan.suite.across,
         authors_labels=list(options.authors_labels),
+        comparisons=list(plan.suite.comparisons),
         columns=columns,
         rows=rows,
     )

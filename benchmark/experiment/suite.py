@@ -8,7 +8,9 @@ from pydantic import Field, model_validator
 from benchmark.errors import UserError
 from benchmark.recipes import RecipeName
 from benchmark.scoring.names import METRICS, Metric
+from benchmark.studies.comparison import Comparison, rows_called
 from benchmark.studies.study import Strict, built_in_suites, read_file, read_study, study_folder
+from benchmark.text import first_few
 
 
 class Row(Strict):
@@ -29,7 +31,7 @@ class Row(Strict):
     @property
     def changes(self) -> dict[str, Any]:
         """What tells it from other rows of its model."""
-        return ({"recipe": self.recipe} if self.recipe else {}) | self.settings
+        return ({} if self.recipe in (None, "paper") else {"recipe": self.recipe}) | self.settings
 
     @model_validator(mode="before")
     @classmethod
@@ -47,10 +49,14 @@ class Suite(Strict):
     tables: tuple[str, ...] = ()
     """Suites to run in turn (built-in ones, or its study's), in place of rows of its own."""
     settings: dict[str, Any] = Field(default_factory=dict)
+    comparisons: tuple[Comparison, ...] = ()
+    """The only ones that are tested, and corrected for. Without any, each row gets one."""
+    add: tuple[Path, ...] = ()
+    """Stored results and boards' entries, as further rows."""
     takes_plugins: bool = False
+    """Whether a user's own models get rows here without being named."""
     plugin_settings: list[str] = Field(default_factory=list)
     """Each value that a plugin adds to one of these gets a row, on the last row's model."""
-    """Whether a user's own models get rows here without being named."""
     across: bool = False
     """Whether reports set its rows side by side."""
     demo_slides: int | None = Field(None, ge=3, le=100)
@@ -76,6 +82,20 @@ class Suite(Strict):
     def _has_content(self) -> Self:
         if bool(self.rows) == bool(self.tables) or (self.tables and self.settings):
             raise ValueError("it needs either `rows`, with any `settings`, or `tables`")
+        if self.tables and (self.comparisons or self.add):
+            raise ValueError("`comparisons` and `add` belong in the suites that have the rows")
+        return self
+
+    @model_validator(mode="after")
+    def _compares_its_rows(self) -> Self:
+        rows = [(row.label, row.id) for row in self.rows]
+        may_have_more = self.add or self.takes_plugins or self.plugin_settings
+        for name in (name for each in self.comparisons for name in (each.row, each.against)):
+            if len(found := rows_called(name, rows)) > 1:
+                raise ValueError(f"{name!r} could be any of {len(found)} rows; give each a label")
+            if not (found or may_have_more):
+                names = first_few(dict.fromkeys(label or id_ for label, id_ in rows), 24)
+                raise ValueError(f"no row is called {name!r}; its rows are {names}")
         return self
 
 
@@ -90,6 +110,8 @@ def find_suite(name: str) -> Suite:
     suite = read_file(Suite, file, name=file.stem, title=file.stem)
     if file in built_in.values():
         return suite
+    added = tuple(file.parent / path.expanduser() for path in suite.add)
+    suite = suite.model_copy(update={"add": added})
     if folder := study_folder(file):
         study = read_study(folder)
         ids = [row.id for row in suite.rows]

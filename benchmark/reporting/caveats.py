@@ -41,6 +41,11 @@ def resampled(cohorts: Sequence[CohortRecord], subset: str) -> str:
     return "patients" if all(known) else "slides"
 
 
+def unit_of(cohort: CohortRecord, subset: str) -> str:
+    """The same in one word, in the singular."""
+    return "slide" if resampled([cohort], subset) == "slides" else "patient"
+
+
 def patients_remark(cohort: CohortRecord, subset: str) -> str:
     """How many are resampled, and whether that is too few."""
     slides = cohort.subset(subset).values()

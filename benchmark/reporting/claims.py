@@ -5,23 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from benchmark.reporting.caveats import patients_remark, resampled
-from benchmark.reporting.comparisons import Analysis, format_interval, format_p, nearest_to_default
+from benchmark.reporting.comparisons import Analysis, nearest_to_default, pairs_table
 from benchmark.reporting.document import Table, line
+from benchmark.reporting.pairs import Pair, correct
 from benchmark.reporting.published import obstacles, other_settings, study_of
 from benchmark.reporting.results_table import Column, ResultsRow
 from benchmark.scoring.names import SCOPES, Scope
-from benchmark.scoring.statistics import LEVEL, Interval, difference, holm
+from benchmark.scoring.statistics import LEVEL
 from benchmark.studies.study import Claim, Contrast, Study, built_in_studies
 
 Place = tuple[Analysis, Column]
-
-
-@dataclass
-class Comparison:
-    label: str
-    effect: Interval
-    p: float
-    """Corrected over all the comparisons of its scope; NaN with one seed or one patient."""
 
 
 @dataclass
@@ -34,21 +27,28 @@ class Verdict:
     sample: str = ""
     """How many were resampled, in words."""
     caveats: str = ""
-    comparisons: list[Comparison] = field(default_factory=list)
+    comparisons: list[Pair] = field(default_factory=list)
     reasons: dict[str, None] = field(default_factory=dict)
     """Why it cannot be supported, whatever the scores."""
     is_comparable: bool = True
 
-    def __str__(self) -> str:
+    @property
+    def dataset(self) -> str | None:
+        return self.comparisons[0].column.name if self.comparisons else None
+
+    @property
+    def outcome(self) -> str:
         if not self.comparisons:
             return "not run"
-        effects = [each.effect.value for each in self.comparisons if each.p < LEVEL]
+        effects = [each.gap.value for each in self.comparisons if each.is_significant]
+        if any(effect < 0 for effect in effects):
+            return "contradicted"
         is_supported = len(effects) == len(self.comparisons) and not self.reasons
-        verdict = "supported" if is_supported else "inconclusive"
-        if any(effect <= 0 for effect in effects):
-            verdict = "contradicted"
+        return "supported" if is_supported else "inconclusive"
+
+    def __str__(self) -> str:
         where = "" if self.is_comparable else " on this cohort"
-        return verdict + where + (f" ({', '.join(self.reasons)})" if self.reasons else "")
+        return self.outcome + where + (f" ({', '.join(self.reasons)})" if self.reasons else "")
 
 
 def judge(analyses: Sequence[Analysis]) -> dict[Scope, list[Verdict]]:
@@ -63,9 +63,7 @@ def judge(analyses: Sequence[Analysis]) -> dict[Scope, list[Verdict]]:
                 tested = [_judge(study, claim, each, scope) for each in _cohorts(claim, relevant)]
                 untested = [Verdict(claim.text)] if study in own else []
                 verdicts += [each for each in tested if each.comparisons] or untested
-        comparisons = [comparison for each in verdicts for comparison in each.comparisons]
-        for comparison, p in zip(comparisons, holm([each.p for each in comparisons]), strict=True):
-            comparison.p = p
+        correct(_family(verdicts))
     return judged
 
 
@@ -88,27 +86,25 @@ def verdict_tables(judged: dict[Scope, list[Verdict]]) -> list[Table]:
             f"“On this cohort” marks runs that are not comparable with published ones.{caveats}"
         ),
         is_text=True,
+        data=[
+            {"claim": each.claim, "cohort": each.dataset, "scope": scope, "verdict": each.outcome}
+            | {"comparable": int(each.is_comparable) if each.comparisons else None}
+            | {"reasons": ", ".join(each.reasons)}
+            for scope, found in judged.items()
+            for each in found
+        ],
     )
-    effects = Table(
+    effects = pairs_table(
         "effects",
         "The comparisons behind the verdicts",
-        [("", ["cohort"]), *((scope, ["points of mF1", "p"]) for scope in SCOPES)],
-        [
-            line(a.label, first.cohort, *_cells(a), *_cells(b))
-            for first, second in both
-            for a, b in zip(first.comparisons, second.comparisons, strict=True)
-        ],
-        corner="Comparison",
-        caption=(
-            f"Each 95% interval counts {units} and, if there are several, seeds. "
-            f"Only p is corrected. {samples}{caveats}"
-        ),
+        {scope: _family(found) for scope, found in judged.items()},
+        f"Each 95% interval counts {units} and, if there are several, seeds. {samples}{caveats}",
     )
     return [table for table in (verdicts, effects) if table.body]
 
 
-def _cells(comparison: Comparison) -> tuple[str, str]:
-    return format_interval(comparison.effect, "+"), format_p(comparison.p)
+def _family(verdicts: Sequence[Verdict]) -> list[Pair]:
+    return [pair for verdict in verdicts for pair in verdict.comparisons]
 
 
 def _cohorts(claim: Claim, analyses: Sequence[Analysis]) -> list[list[Place]]:
@@ -127,7 +123,8 @@ def _judge(study: Study, claim: Claim, places: list[Place], scope: Scope) -> Ver
     for row in (row for analysis, column in places for row in analysis.rows(column)):
         backbone, _, context = row.model.partition("+")
         further = Contrast(better=row.model, worse=backbone)
-        if context == claim.context and row.backbone is not None and further not in contrasts:
+        is_paired = row.backbone is not None and not row.is_added
+        if context == claim.context and is_paired and further not in contrasts:
             contrasts.append(further)
     table, column = places[0][0].table, places[0][1]
     cohort = table.cohort(column)
@@ -136,15 +133,13 @@ def _judge(study: Study, claim: Claim, places: list[Place], scope: Scope) -> Ver
     for contrast in contrasts:
         if not (found := next(_pairs(study, claim, contrast, places), None)):
             continue
-        analysis, column, *pair = found
-        samples = [analysis.sample(row, column, scope) for row in pair]
-        gap = difference(*samples)
-        effect, p = gap.interval, gap.p
-        verdict.comparisons.append(Comparison(" vs ".join(row.label for row in pair), effect, p))
-        verdict.is_comparable &= not any(obstacles(study, analysis.table, column, r) for r in pair)
-        if math.isnan(p):
-            lone = "patient" if unit == "patients" else "slide"
-            verdict.reasons[f"one {lone if samples[0].patients < 2 else 'seed'}"] = None
+        analysis, column, better, worse = found
+        pair = analysis.pair(better, worse, column, scope)
+        verdict.comparisons.append(pair)
+        for row in (better, worse):
+            verdict.is_comparable &= not obstacles(study, analysis.table, column, row)
+        if math.isnan(pair.p):
+            verdict.reasons[f"one {'seed' if pair.gap.noise.patients else pair.unit}"] = None
     if len(verdict.comparisons) < len(contrasts):
         verdict.reasons["partly run"] = None
     return verdict
@@ -158,15 +153,18 @@ def _pairs(
     for analysis, column in places:
         runs = [(row, row.results(column.name)[0].run) for row in analysis.rows(column)]
         runs = [(row, run) for row, run in runs if claim.recipe in (None, run.recipe)]
+        runs = [(row, run) for row, run in runs if not row.is_added]
         # A row that is itself an ablation cannot stand for the study's model.
         whole = [row for row, run in runs if ablated.isdisjoint(other_settings(study, run))]
         if better := nearest_to_default(contrast.better, whole, column):
-            own = better.results(column.name)[0].run.stated_settings
+            ours = better.results(column.name)[0].run
+            own = ours.stated_settings
             for row, run in runs:
                 change = {
                     n: value
                     for n, value in run.stated_settings.items()
                     if own.get(n, value) != value
                 }
-                if row.model == contrast.worse and change == contrast.change:
+                is_alike = run.inference_changes == ours.inference_changes
+                if row.model == contrast.worse and change == contrast.change and is_alike:
                     yield analysis, column, better, row

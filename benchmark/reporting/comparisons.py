@@ -1,30 +1,23 @@
 """Intervals, ranks and paired tests for the rows of one table."""
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-from benchmark.reporting.caveats import patients_remark
-from benchmark.reporting.document import Table, line
+from benchmark.reporting.caveats import patients_remark, unit_of
+from benchmark.reporting.document import Record, Table, line
 from benchmark.reporting.methods import scope_caption
+from benchmark.reporting.pairs import Pair, correct
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
-from benchmark.scoring.names import SCOPES, Scope
-from benchmark.scoring.statistics import (
-    RESAMPLES,
-    Interval,
-    Sample,
-    difference,
-    holm,
-    rank_intervals,
+from benchmark.scoring.names import METRICS, SCOPES, Scope
+from benchmark.scoring.statistics import ONE_SEED, Interval, Sample, rank_intervals
+from benchmark.text import counted, first_few
+
+DEFAULT_PAIRS = (
+    "Each row is set against its backbone, else its model's default form, else the first row."
 )
-
-
-class Pair(NamedTuple):
-    column: Column
-    row: ResultsRow
-    against: ResultsRow
-    interval: Interval
-    p: float
+MOST_EXPLAINED = 3
+"""A caption says of so many gaps why they are not significant."""
 
 
 class Analysis:
@@ -39,41 +32,49 @@ class Analysis:
 
     def sample(self, row: ResultsRow, column: Column, scope: Scope) -> Sample:
         if (place := (id(row), column.name, scope)) not in self._samples:
-            results = row.results(column.name)
-            counts = [result.counts for result in results]
-            self._samples[place] = Sample.by_patient(counts, results[0].cohort, scope)
+            counts = [result.counts for result in row.results(column.name)]
+            # One record for all rows, since an added row may know the patients by other names.
+            self._samples[place] = Sample.by_patient(counts, self.table.cohort(column), scope)
         return self._samples[place]
+
+    def pair(self, row: ResultsRow, against: ResultsRow, column: Column, scope: Scope) -> Pair:
+        samples = self.sample(row, column, scope), self.sample(against, column, scope)
+        unit = unit_of(self.table.cohort(column), self.table.subset)
+        return Pair(column, scope, row, against, samples, unit)
 
     @cached_property
     def pairs(self) -> dict[Scope, list[Pair]]:
-        """Each row against its comparator, with p-values corrected within each scope."""
-        pairs: dict[Scope, list[Pair]] = {}
-        for scope in SCOPES:
-            found = []
-            for column in self.table.scored_columns:
-                for row in self.rows(column):
-                    if (other := self._comparator(row, column)) is not row:
-                        first, second = (self.sample(each, column, scope) for each in (row, other))
-                        gap = difference(first, second)
-                        found.append(Pair(column, row, other, gap.interval, gap.p))
-            adjusted = holm([pair.p for pair in found])
-            pairs[scope] = [pair._replace(p=p) for pair, p in zip(found, adjusted, strict=True)]
+        """The table's comparisons, with p-values corrected within each scope."""
+        compared = [
+            (*rows, column)
+            for column in self.table.scored_columns
+            for rows in self._compared(column)
+        ]
+        pairs = {scope: [self.pair(*each, scope) for each in compared] for scope in SCOPES}
+        for family in pairs.values():
+            correct(family)
         return pairs
 
+    @property
+    def untested(self) -> list[str]:
+        """The named comparisons that no cohort has both rows of."""
+        tested = {_either_way((pair.row, pair.against)) for pair in self.pairs["tissue"]}
+        return [
+            str(each)
+            for each in self.table.comparisons
+            if _either_way(self.table.rows_of(each) or ()) not in tested
+        ]
+
     def interval_table(self, column: Column) -> Table:
-        rows, cells = self.rows(column), []
+        rows, cells, data = self.rows(column), [], list[Record]()
         for scope in SCOPES:
             samples = [self.sample(row, column, scope) for row in rows]
-            cells.append(
-                [
-                    [
-                        *(format_interval(sample.interval(metric)) for metric in ("mF1", "mIoU")),
-                        f"{sample.by_seed.std(ddof=1):.2f}" if sample.seeds > 1 else "–",
-                        format_ranks(*ranks) if ranks else "–",
-                    ]
-                    for sample, ranks in zip(samples, rank_intervals(samples), strict=True)
-                ]
-            )
+            ranked = list(zip(samples, rank_intervals(samples), strict=True))
+            cells.append([_interval_cells(*each) for each in ranked])
+            for row, each in zip(rows, ranked, strict=True):
+                place: Record = {"method": row.label, "cohort": column.name, "scope": scope}
+                data.append({**place, **_interval_record(*each)})
+        has_one_seed = any(len(row.results(column.name)) == 1 for row in rows)
         return Table(
             f"{self.table.suite}-{column.name}-intervals",
             f"Uncertainty: {column.title}",
@@ -83,38 +84,37 @@ class Analysis:
                 for row, first, second in zip(rows, *cells, strict=True)
             ],
             caption=(
-                f"{scope_caption(self.table, None, column)} 95% intervals from {RESAMPLES:,} "
-                "resamples of "
+                f"{scope_caption(self.table, None, column)} The 95% intervals count "
+                f"{self.table.noise}, with "
                 f"{patients_remark(self.table.cohort(column), self.table.subset)}. "
                 "Rank and the standard deviation over seeds are of mF1."
+                + (f" {ONE_SEED}" if has_one_seed else "")
             ),
+            data=data,
         )
 
     def pair_table(self) -> Table:
-        return Table(
+        chosen = DEFAULT_PAIRS
+        if self.table.comparisons:
+            chosen = "These are the comparisons that were asked for."
+            chosen += f" Not run: {first_few(self.untested)}." if self.untested else ""
+        return pairs_table(
             f"{self.table.suite}-pairs",
             "Paired differences in mF1",
-            [("", ["cohort"]), *((scope, ["points", "p"]) for scope in SCOPES)],
-            [
-                line(
-                    f"{pairs[0].row.label} vs {pairs[0].against.label}",
-                    pairs[0].column.title,
-                    *(
-                        cell
-                        for pair in pairs
-                        for cell in (format_interval(pair.interval, "+"), format_p(pair.p))
-                    ),
-                )
-                for pairs in zip(*self.pairs.values(), strict=True)
-            ],
-            corner="Comparison",
-            caption=(
-                f"{scope_caption(self.table, None)} Each row is set against its backbone, else "
-                "its model's default form, else the first row. Intervals (95%) and p-values "
-                "(with Holm's correction within a scope) count "
-                f"variation over {self.table.resampled} and seeds."
-            ),
+            self.pairs,
+            f"{scope_caption(self.table, None)} {chosen} "
+            f"The 95% intervals count {self.table.noise}.",
         )
+
+    def _compared(self, column: Column) -> Iterator[tuple[ResultsRow, ResultsRow]]:
+        if self.table.comparisons:
+            named = filter(None, map(self.table.rows_of, self.table.comparisons))
+            found = list({_either_way(rows): rows for rows in named}.values())
+        else:
+            found = [(row, self._comparator(row, column)) for row in self.rows(column)]
+        for row, against in found:
+            if row is not against and row.results(column.name) and against.results(column.name):
+                yield row, against
 
     def _comparator(self, row: ResultsRow, column: Column) -> ResultsRow:
         if (plain := self.table.backbone_of(row)) and plain.results(column.name):
@@ -127,9 +127,36 @@ class Analysis:
 
 
 def nearest_to_default(model: str, rows: list[ResultsRow], column: Column) -> ResultsRow | None:
-    """The last of this model's rows that change the fewest settings."""
-    own = [row for row in reversed(rows) if row.model == model]
-    return min(own, key=lambda row: len(row.results(column.name)[0].run.changed), default=None)
+    """The last of this model's rows that change the fewest settings. Added rows come after all."""
+
+    def distance(row: ResultsRow) -> tuple[bool, int]:
+        run = row.results(column.name)[0].run
+        return row.is_added, len(run.changed | run.inference_changes)
+
+    return min((row for row in reversed(rows) if row.model == model), key=distance, default=None)
+
+
+def pairs_table(
+    name: str, title: str, pairs: Mapping[Scope, Sequence[Pair]], caption: str
+) -> Table:
+    """`pairs` has the same comparisons for each scope, corrected within it."""
+    lines = list(zip(*(pairs[scope] for scope in SCOPES), strict=True))
+    has_cohorts = len({first.column.name for first, _ in lines}) > 1
+    return Table(
+        name,
+        title,
+        [(scope, ["points of mF1", "p"]) for scope in SCOPES],
+        [
+            line(
+                both[0].label + (f", {both[0].column.title}" if has_cohorts else ""),
+                *(cell for p in both for cell in (format_interval(p.interval, "+"), format_p(p.p))),
+            )
+            for both in lines
+        ],
+        corner="Comparison",
+        caption=" ".join([caption, *_remarks(lines)]),
+        data=[pair.record for both in lines for pair in both],
+    )
 
 
 def format_interval(interval: Interval, sign: str = "") -> str:
@@ -143,3 +170,46 @@ def format_p(p: float) -> str:
 
 def format_ranks(low: int, high: int) -> str:
     return str(low) if low == high else f"{low} to {high}"
+
+
+def _either_way(rows: Sequence[ResultsRow]) -> frozenset[int]:
+    return frozenset(map(id, rows))
+
+
+def _remarks(lines: Sequence[Sequence[Pair]]) -> Iterator[str]:
+    """What the p-values are corrected for, and why any is missing or larger than it looks."""
+    untested = [first for first, *_ in lines if math.isnan(first.p)]
+    if (tested := len(lines) - len(untested)) > 1:
+        yield (
+            f"p has Holm's correction for each scope's {counted(tested, 'comparison')}; "
+            "the intervals have none."
+        )
+    if any(not pair.gap.noise.seeds for pair in untested):
+        yield ONE_SEED
+    if alone := [pair for pair in untested if not pair.gap.noise.patients]:
+        yield f"With one {alone[0].unit} there is no interval or p-value."
+    puzzling = [pair for both in lines for pair in both if pair.needs_explaining]
+    puzzling.sort(key=lambda pair: (pair.scope != "tissue", -abs(pair.gap.value)))
+    once = {(p.label, p.column.name): p for p in reversed(puzzling)}
+    puzzling = [pair for pair in puzzling if once[pair.label, pair.column.name] is pair]
+    yield from (pair.explanation for pair in puzzling[:MOST_EXPLAINED])
+    if len(puzzling) > MOST_EXPLAINED:
+        yield "The CSV file has the gap that each of the others needs."
+
+
+def _interval_cells(sample: Sample, ranks: tuple[int, int] | None) -> list[str]:
+    return [
+        *(format_interval(sample.interval(metric)) for metric in ("mF1", "mIoU")),
+        f"{sample.by_seed.std(ddof=1):.2f}" if sample.seeds > 1 else "–",
+        format_ranks(*ranks) if ranks else "–",
+    ]
+
+
+def _interval_record(sample: Sample, ranks: tuple[int, int] | None) -> Record:
+    record: dict[str, float | None] = {"seeds": sample.seeds, "patients": sample.patients}
+    for metric in METRICS[:2]:
+        names = metric, f"{metric}_low", f"{metric}_high"
+        record |= dict(zip(names, sample.interval(metric), strict=True))
+    record["mF1_seed_sd"] = float(sample.by_seed.std(ddof=1)) if sample.seeds > 1 else None
+    record["best_rank"], record["worst_rank"] = ranks or (None, None)
+    return record

@@ -17,6 +17,8 @@ from benchmark.scoring.names import METRICS, Metric, Scope
 from benchmark.scoring.results import FAILURE_FILE, HeldOut, Result, RunRecord, read_result
 from benchmark.scoring.stored import DamagedError, Stored
 from benchmark.settings import ScaleName
+from benchmark.studies.comparison import Comparison, rows_called
+from benchmark.text import format_settings
 
 Cell = frozenset[Path]
 """The folders of the runs that one score of a table is made from."""
@@ -56,6 +58,10 @@ class ResultsRow(BaseModel):
     """The index of the row that this one improves on."""
     is_unchanged: bool = False
     """Whether it ran with the settings that its suite gives it."""
+    written: str | None = None
+    """Its label as its suite writes it, with no encoder or inference filled in."""
+    is_added: bool = False
+    """Whether it is a stored result or a board's entry, and not a row of the suite."""
     runs: list[RunEntry] = []
     _pooled: dict[tuple[str, int], Result] = PrivateAttr(default_factory=dict)
 
@@ -115,6 +121,8 @@ class ResultsTable(Stored):
     across: bool = False
     authors_labels: list[str] = Field(default_factory=list)
     """The datasets whose labels the user has declared to be those of the study's authors."""
+    comparisons: list[Comparison] = Field(default_factory=list)
+    """Those that were asked for. Without any, each row gets one."""
     columns: list[Column]
     rows: list[ResultsRow]
 
@@ -137,6 +145,12 @@ class ResultsTable(Stored):
         return [(row, run.result.run) for row, run in self.runs if run.result]
 
     @property
+    def given_columns(self) -> list[Column]:
+        """The cohorts that were given or, if none was, the suite's own."""
+        given = {run.dataset for _, run in self.runs}
+        return [each for each in self.columns if each.name in given] or self.columns
+
+    @property
     def scored_columns(self) -> list[Column]:
         return [each for each in self.columns if any(row.results(each.name) for row in self.rows)]
 
@@ -144,6 +158,23 @@ class ResultsTable(Stored):
     def resampled(self) -> str:
         """What the intervals are over, for a caption."""
         return resampled([self.cohort(each) for each in self.scored_columns], self.subset)
+
+    @property
+    def noise(self) -> str:
+        """What the intervals count, for a caption."""
+        seeds = {len(row.results(c.name)) for row in self.rows for c in self.scored_columns} - {0}
+        if seeds <= {1}:
+            return f"{self.resampled} alone"
+        return f"{self.resampled} and{', where there are several,' if 1 in seeds else ''} seeds"
+
+    def rows_called(self, name: str) -> list[ResultsRow]:
+        names = [(row.written, row.label, row.id) for row in self.rows]
+        return [self.rows[place] for place in rows_called(name, names)]
+
+    def rows_of(self, comparison: Comparison) -> tuple[ResultsRow, ResultsRow] | None:
+        """Its two rows, unless one of them is not here."""
+        found = self.rows_called(comparison.row), self.rows_called(comparison.against)
+        return (found[0][0], found[1][0]) if all(len(each) == 1 for each in found) else None
 
     def caveats(self, only: Column | None = None) -> str:
         """The sentences that must go with its scores, each after a space."""
@@ -178,9 +209,7 @@ def table_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) -> R
     cohort, rows = first.cohort, dict[str, ResultsRow]()
     for folder, result in scored:
         run = result.run
-        label = f"{run.title}, trained on {run.cohort.title}" if result.tested_on else run.title
-        if run.cohort.fold:
-            label += f", fold {run.cohort.fold}"
+        label = label_of(result)
         if label in {row.label for row in rows.values()}:  # Another recipe, or other code.
             label += f" (run {run.public_key[:6]})"
         row = rows.setdefault(result.kind, ResultsRow(id=run.model, label=label, model=run.model))
@@ -208,6 +237,21 @@ def table_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) -> R
         ],
         rows=list(rows.values()),
     )
+
+
+def label_of(result: Result) -> str:
+    run = result.run
+    label = f"{run.title}, trained on {run.cohort.title}" if result.tested_on else run.title
+    if run.cohort.fold:
+        label += f", fold {run.cohort.fold}"
+    return with_remark(label, format_settings(run.inference_changes))
+
+
+def with_remark(label: str, remark: str) -> str:
+    """The label with a remark in its brackets, which it gets if it has none."""
+    if not remark:
+        return label
+    return f"{label[:-1]}, {remark})" if label.endswith(")") else f"{label} ({remark})"
 
 
 def check_declared(authors_labels: Sequence[str], datasets: Sequence[str]) -> None:

@@ -125,7 +125,7 @@ def test_each_kind_of_verdict():
         "The neighbours add to the encoder": "supported",
         "The encoder helps without neighbours": "supported",
     }
-    effect = found["GNCAF beats HookNet"].comparisons[0].effect
+    effect = found["GNCAF beats HookNet"].comparisons[0].interval
     assert effect.low < effect.value < effect.high < 0
     camelyon = invented.cohort("camelyon16")
     for seeds, verdict in (
