@@ -1,26 +1,20 @@
 """The files beside a result that list its objects, and picture the largest that it got wrong."""
 
-import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from benchmark.errors import UserError, reading
-from benchmark.scoring.examples import Example
+from benchmark.scoring.arrays import open_arrays, save_arrays
+from benchmark.scoring.examples import Example, examples_in, open_examples, save_examples
 from benchmark.scoring.objects import OBJECT, ObjectRows, count_matches
 from benchmark.scoring.results import HeldOut, Result
 from benchmark.scoring.stored import DamagedError
-from benchmark.slides.pyramid import Box
-from benchmark.storage import atomic_write
 
 FORMAT = 1
 PICTURED = 4
 RULE = f"The {PICTURED} largest of each kind, with at most one of a kind from any slide."
-BESIDE_IMAGE = ("slide", "box", "mpp", "truth", "prediction")
 
 Kind = Literal["missed", "false"]
 KINDS: tuple[Kind, ...] = ("missed", "false")
@@ -60,8 +54,9 @@ def largest(failures: Iterable[Failure]) -> list[Failure]:
 
 
 def save_objects(path: Path, slides: Mapping[str, ObjectRows]) -> None:
-    _save(
+    save_arrays(
         path,
+        FORMAT,
         slides=list(slides),
         lengths=np.array([len(rows) for rows in slides.values()], np.int64),
         objects=np.concatenate([np.zeros(0, OBJECT), *slides.values()]),
@@ -73,7 +68,7 @@ def load_objects(run_folder: Path, result: Result) -> dict[str, ObjectRows] | No
     scored before they were kept."""
     if not (path := objects_file(run_folder, result.subset)).exists():
         return None
-    with _opened(path) as file:
+    with open_arrays(path, FORMAT, "a run's objects") as file:
         parts = np.split(file["objects"], np.cumsum(file["lengths"]))[:-1]
         slides = dict(zip(file["slides"].tolist(), parts, strict=True))
         classes = len(result.cohort.classes)
@@ -84,36 +79,10 @@ def load_objects(run_folder: Path, result: Result) -> dict[str, ObjectRows] | No
 
 
 def save_failures(path: Path, failures: Sequence[Failure]) -> None:
-    fields = {name: [getattr(each.example, name) for each in failures] for name in BESIDE_IMAGE}
-    images = {}
-    for number, (_, example) in enumerate(failures):  # As JPEG, they take a sixth of the room.
-        Image.fromarray(example.image).save(jpeg := io.BytesIO(), "jpeg", quality=92)
-        images[f"image_{number}"] = np.frombuffer(jpeg.getvalue(), np.uint8)
-    _save(path, objects=np.array([row for row, _ in failures], OBJECT), **fields, **images)
+    rows = np.array([each.row for each in failures], OBJECT)
+    save_examples(path, [each.example for each in failures], objects=rows)
 
 
 def load_failures(path: Path) -> list[Failure]:
-    with _opened(path) as file:
-        failures = []
-        for number, (row, slide, box, mpp, *masks) in enumerate(
-            zip(file["objects"], *(file[name] for name in BESIDE_IMAGE), strict=True)
-        ):
-            image = np.asarray(Image.open(io.BytesIO(file[f"image_{number}"])))
-            failures.append(Failure(row, Example(str(slide), Box(*box), mpp, image, *masks)))
-        return failures
-
-
-def _save(path: Path, **fields: Any) -> None:
-    with atomic_write(path) as draft:
-        np.savez_compressed(draft, format=FORMAT, **fields)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
-    with reading(path, "a run's objects"), path.open("rb") as stream, np.load(stream) as file:
-        if file["format"] > FORMAT:
-            raise UserError(
-                f"{path} has format {file['format']}, from a later release. "
-                "Upgrade gncaf-bench to read it."
-            )
-        yield file
+    with open_examples(path) as file:
+        return list(map(Failure, file["objects"], examples_in(file)))
