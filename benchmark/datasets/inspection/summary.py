@@ -1,11 +1,13 @@
 """What `check` shows of a cohort: as rows, as text and as a page."""
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
+from markupsafe import Markup, escape
 
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.discovery.patients import patient_count, unknown_patients
@@ -120,8 +122,9 @@ def summary(cohort: Cohort) -> str:
 
 def write_page(cohort: Cohort, workspace: Workspace) -> Path:
     page = workspace.check_page(cohort.card.name)
-    names = for_each("Drawing thumbnails", partial(write_thumbnail, page.parent), cohort.slides)
+    drawn = for_each("Drawing thumbnails", partial(write_thumbnail, page.parent), cohort.slides)
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+    templates.filters["with_code"] = _with_code
     text = templates.get_template("check.html").render(
         cohort=cohort,
         split_hash=folds_hash(cohort.fold_splits)
@@ -132,10 +135,16 @@ def write_page(cohort: Cohort, workspace: Workspace) -> Path:
         totals=totals(cohort),
         problems=problem_rows(cohort),
         slides=slide_rows(cohort),
-        pictures={slide.entry.id: name for slide, name in zip(cohort.slides, names, strict=True)},
+        pictures={slide.entry.id: each for slide, each in zip(cohort.slides, drawn, strict=True)},
         colours=class_colours(cohort.card.classes),
     )
     atomic_write_text(page, text)
-    for outdated in {picture.name for picture in page.parent.glob("[!.]*.jpg")} - set(names):
+    names = {name for each in drawn for name in (each.labelled, each.plain)}
+    for outdated in {picture.name for picture in page.parent.glob("[!.]*.jpg")} - names:
         (page.parent / outdated).unlink(missing_ok=True)
     return page
+
+
+def _with_code(message: str) -> Markup:
+    """The message as HTML, with what stands between backticks set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(message))))
