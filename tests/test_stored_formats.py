@@ -97,8 +97,10 @@ def test_an_old_board_verifies_by_the_old_rule_and_is_ranked_by_the_new(named):
         next(row for row in page.splitlines() if row.startswith(f"| {name} |"))
         for name in ("other", "small")
     )
-    assert not faults and other.startswith("| other | 1 (1) | 100.00")
-    assert small.startswith("| small | 2 (2) | 97.72") and "shared their initial weights" in small
+    assert not faults and other.startswith("| other | 1 | 100.00")
+    assert (
+        small.startswith("| small | 2 (1 to 2) | 97.72") and "shared their initial weights" in small
+    )
     assert "initial weights" not in other
 
     file = named / "boards/named/entries/other-demo.json"

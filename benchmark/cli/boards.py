@@ -1,4 +1,4 @@
-"""`leaderboard add`, `verify` and `build`."""
+"""`leaderboard add`, `verify`, `build` and `split`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -24,6 +24,9 @@ def add(
         str | None, Option(help="The entry's name.", show_default="the model's")
     ] = None,
     link: Annotated[str | None, Option(metavar="URL", help="Its paper or code.")] = None,
+    citation: Annotated[
+        str | None, Option(metavar="TEXT", help="The work to cite for its method.")
+    ] = None,
     board: Annotated[
         str | None, Option(help="The board to join.", show_default="the cohort's")
     ] = None,
@@ -36,7 +39,7 @@ def add(
     """Write an entry for each model. Then render the boards with `build`."""
     from benchmark.leaderboard.boards import add_entries
 
-    files = add_entries(root, runs, name, link, board, replace)
+    files = add_entries(root, runs, name, link, board, replace, citation)
     if as_json:
         flags.print_json({"entries": files})
     else:
@@ -74,25 +77,27 @@ def build(
     root: Boards = BOARDS,
     as_json: flags.Json = False,
 ) -> None:
-    """Render the boards as README.md and index.html, if every entry can be verified."""
-    from benchmark.errors import UserError
-    from benchmark.leaderboard.boards import read_boards
-    from benchmark.leaderboard.pages import TITLE, render
-    from benchmark.storage import atomic_write_text
+    """Render README.md, index.html and a page for each entry, if every entry can be verified."""
+    from benchmark.leaderboard.site import build_site
 
-    boards, faults = read_boards(root)
-    if faults:
-        raise UserError("\n".join(["Nothing was rendered, since entries were refused:", *faults]))
-    pages = render(boards, root)
-    present = {file: file.read_text("utf-8") for file in pages if file.exists()}
-    if others := [file for file, text in present.items() if TITLE not in text]:
-        raise UserError(f"{others[0]} is not a rendered board, and is kept. Give another --boards.")
-    stale = [file for file in pages if present.get(file) != pages[file]]
-    if check and stale:
-        raise UserError(f"{' and '.join(map(str, stale))}: out of date. Run `leaderboard build`.")
-    for file in stale:
-        atomic_write_text(file, pages[file])
+    pages = build_site(root, check)
     if as_json:
-        flags.print_json({"files": list(pages)})
+        flags.print_json({"files": pages})
     else:
-        print(f"{' and '.join(map(str, pages))} are up to date.")
+        print(f"{pages[0]}, {pages[1]} and the pages that it links to are up to date.")
+
+
+@app.command(cls=flags.StrictCommand)
+def split(
+    board: Annotated[Path, Argument(help="A board's folder.")],
+    out: Annotated[Path, Option(help="The CSV file to write.")],
+    as_json: flags.Json = False,
+) -> None:
+    """Write a board's split or folds. A run with that file as --split can join the board."""
+    from benchmark.leaderboard.boards import write_split
+
+    write_split(board, out)
+    if as_json:
+        flags.print_json({"file": out})
+    else:
+        print(f"Wrote {out}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from benchmark.console import say
+from benchmark.datasets.folds import read_splits, write_splits
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError, explain
 from benchmark.leaderboard.entries import Entry, faults, make_entry, migrated
@@ -78,6 +79,7 @@ def add_entries(
     link: str | None,
     board: str | None,
     replace: bool,
+    citation: str | None = None,
 ) -> list[Path]:
     """One entry for each model, recipe and cohort. Nothing is written unless all can be.
 
@@ -93,7 +95,7 @@ def add_entries(
     names = _default_names({kind: results[0] for kind, results in groups.items()})
     for kind, results in groups.items():
         try:
-            entry = make_entry(results, name or names[kind], link)
+            entry = make_entry(results, name or names[kind], link, citation)
         except ValidationError as error:
             raise UserError(f"The entry is not valid: {explain(error)}.") from None
         cohort = results[0].cohort
@@ -122,11 +124,15 @@ def add_entries(
                 f"slides), and both would be {file}. Add each with its own --name."
             )
         if file.exists() and not replace:
-            if file not in joined.entries or not _is_same(joined.entries[file], entry):
+            stored = joined.entries.get(file)
+            if not (stored and _is_within(stored, entry)):
                 raise UserError(
-                    f"{file} holds another entry. Choose another --name, or pass --replace."
+                    f"{file} holds {_clash(stored, entry)}. "
+                    "Choose another --name, or pass --replace."
                 )
-            unchanged.add(file)
+            entry.link, entry.citation = link or stored.link, citation or stored.citation
+            if len({(len(each.seeds), each.link, each.citation) for each in (stored, entry)}) == 1:
+                unchanged.add(file)
         planned[file] = joined.entries[file] = entry
     for folder, joined in boards.items():
         if not (folder / COHORT_FILE).exists():
@@ -134,6 +140,24 @@ def add_entries(
     for file in planned.keys() - unchanged:
         planned[file].save(file)
     return list(planned)
+
+
+def write_split(folder: Path, out: Path) -> None:
+    """Write a board's split, or its folds, as a file for `--split`. It names no patient."""
+    cohort = _open_board(folder).cohort
+    splits = [
+        Split(
+            {
+                name: Placement("", slide.subset_in(fold) if fold else slide.subset)
+                for name, slide in cohort.slides.items()
+            }
+        )
+        for fold in (range(1, cohort.folds + 1) if cohort.folds else [0])
+    ]
+    if not out.exists():
+        write_splits(splits, out)
+    elif read_splits(out) != splits:
+        raise UserError(f"{out} holds another split, and is kept. Give another --out.")
 
 
 def _board_name(cohort: CohortRecord) -> str:
@@ -153,7 +177,7 @@ def _default_names(results: dict[str, Result]) -> dict[str, str]:
             own = {
                 setting: value
                 for setting, value in run.brief_changes.items()
-                if setting == "recipe"
+                if setting in ("recipe", *run.inference_changes)
                 or any(other.brief_changes.get(setting) != value for other in runs.values())
             }
             if run.cohort.fold:
@@ -172,16 +196,38 @@ def _board_to_join(folder: Path, cohort: CohortRecord) -> Board:
     return board
 
 
-def _is_same(one: Entry, other: Entry) -> bool:
-    """Keys are left out, since those of format 1 are no longer written."""
-    first, second = (
-        each.model_dump(exclude={"seeds": {"__all__": {"key"}}}) for each in (one, other)
+def _is_within(stored: Entry, new: Entry) -> bool:
+    """Whether `new` has all that `stored` has, so that nothing is lost by writing it.
+
+    What earlier releases did not record is not compared, and nor are the keys of format 1.
+    """
+    absent = {"plugins", "encoder_cost", "training_cohort"} - stored.model_fields_set
+    absent |= {
+        name for name in ("link", "citation") if not all(getattr(e, name) for e in (stored, new))
+    }
+    # Scores and a search's choices follow from the seeds.
+    ignored = {*absent, "seeds", "scores", "search"}
+    seeds = [each.model_dump(exclude={"key"}) for each in new.seeds]
+    return stored.model_dump(exclude=ignored) == new.model_dump(exclude=ignored) and all(
+        each.model_dump(exclude={"key"}) in seeds for each in stored.seeds
     )
-    return first == second
+
+
+def _clash(stored: Entry | None, new: Entry) -> str:
+    """What writing `new` would lose."""
+    if not (stored and stored.shares_runs(new)):
+        return "another entry"
+    if lost := sorted({each.seed for each in stored.seeds} - {each.seed for each in new.seeds}):
+        return f"seed {first_few(map(str, lost))} too, whose runs were not given"
+    if any(seed not in new.seeds for seed in stored.seeds):
+        return "runs of the same keys with other counts, hours or machines"
+    return "these runs with another link, citation or cost"
 
 
 def _admit(board: Board, file: Path) -> list[str]:
     """Put the entry on the board, unless it has faults, which are returned."""
+    if file.parent.name == ENTRIES and file.suffix != ".json":
+        return [f"{file} is among the entries, and its name does not end in .json. Move it."]
     try:
         entry = Entry.load(file)
     except UserError as error:

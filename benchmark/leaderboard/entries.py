@@ -1,17 +1,27 @@
 """An entry: one model's counts on one cohort, with their provenance, and the checks on them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from benchmark.errors import UserError
+from benchmark.recipes import briefly
 from benchmark.scoring import format1
 from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.metrics import Counts, mean_scores
-from benchmark.scoring.names import METRICS, SCOPES, Metric, Scope
-from benchmark.scoring.results import Result, Search, WeightsRecord, demo_notice
+from benchmark.scoring.names import METRICS, SCOPES, Inference, Metric, Scope
+from benchmark.scoring.results import (
+    INFERENCE_FIELDS,
+    EncoderCost,
+    Result,
+    RunRecord,
+    Search,
+    WeightsRecord,
+    demo_notice,
+)
 from benchmark.scoring.stored import Stored
 from benchmark.settings import ScaleName
 from benchmark.text import first_few
@@ -33,12 +43,26 @@ class Seed(BaseModel):
     """By slide."""
 
 
+class TrainingCohort(BaseModel):
+    """The cohort that an entry was trained on, if `evaluate` scored it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    split_hash: str
+    folds: int | None
+    fold: int | None
+    patches: int
+
+
 class Entry(Stored):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     format: int = 2
     name: str = Field(min_length=1, max_length=120)
     link: str | None = Field(None, pattern=r"^https?://[^\s<>\"]+$")
+    citation: str | None = Field(None, min_length=1, max_length=1000)
+    """The work to cite for its method."""
     notice: str | None
     scale: ScaleName
     cohort: str
@@ -51,7 +75,10 @@ class Entry(Stored):
     trained_on: str | None
     """Given for external validation."""
     trained_on_synthetic: bool = Field(alias="trained_on_drawn")
+    training_cohort: TrainingCohort | None = None
     model: str
+    plugins: list[str | None] | None = None
+    """Each plugin's file name, or None for an installed package. 0.2.0 did not record them."""
     revision: str | None = None
     settings: dict[str, Any]
     """Empty for the predictions of another program."""
@@ -59,10 +86,16 @@ class Entry(Stored):
     """The settings that are not its scale's defaults."""
     search: Search | None = None
     """Given if settings were chosen by `--tune`."""
+    inference: Inference = "grid"
+    flips: bool = False
+    members: list[str] = Field(default_factory=list)
+    """For an ensemble, the checksums of its members' weights."""
     encoder: str | None
     saw_tcga: bool | None
     weights: dict[str, WeightsRecord]
     parameters: int | None
+    """Without those of a frozen encoder whose features it reads."""
+    encoder_cost: EncoderCost | None = None
     scores: dict[Scope, dict[Metric, float]]
     seeds: list[Seed] = Field(min_length=1, max_length=100)
 
@@ -73,12 +106,28 @@ class Entry(Stored):
         return self
 
     @property
+    def brief_changes(self) -> dict[str, Any]:
+        return briefly(self.settings, self.changed, self.scale)
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it is an ensemble of several models. Its settings are then only one member's."""
+        return bool(self.members) and self.model == "ensemble"
+
+    def shares_runs(self, other: "Entry") -> bool:
+        """Whether both hold a run of one key, scored in one way. Its counts may differ."""
+        one, two = ({(s.key, e.inference, e.flips) for s in e.seeds} for e in (self, other))
+        return bool(self.settings and one & two)
+
+    @property
     def seeds_share_initial_weights(self) -> bool:
         """In 0.1.0, which recorded no revision, every seed began with the same weights."""
         return len(self.seeds) > 1 and bool(self.settings) and not self.revision
 
 
-def make_entry(results: Sequence[Result], name: str, link: str | None) -> Entry:
+def make_entry(
+    results: Sequence[Result], name: str, link: str | None, citation: str | None = None
+) -> Entry:
     """Make an entry from the seeds of one model, recipe and cohort."""
     first, run = results[0], results[0].run
     seeds = [
@@ -93,12 +142,19 @@ def make_entry(results: Sequence[Result], name: str, link: str | None) -> Entry:
     if len({each.seed for each in seeds}) < len(seeds):
         raise UserError(f"Two results of {run.title} have one seed. Give each its own, or add one.")
     fold = f", fold {run.cohort.fold} of {run.cohort.folds}" if run.cohort.fold else ""
+    training_cohort = TrainingCohort(
+        **run.cohort.model_dump(include={"name", "split_hash", "folds", "fold"}),
+        patches=sum(slide.patches for slide in run.cohort.slides.values()),
+    )
     return Entry(
         **run.model_dump(
             include={"scale", "model", "encoder", "saw_tcga", "weights", "parameters"}
+            | {"encoder_cost", *INFERENCE_FIELDS}
         ),
         name=name,
         link=link,
+        citation=citation,
+        plugins=_plugin_files(run),
         revision=run.revision,
         settings=run.stated_settings,
         changed=run.changed,
@@ -110,9 +166,15 @@ def make_entry(results: Sequence[Result], name: str, link: str | None) -> Entry:
         split_hash=first.cohort.split_hash,
         trained_on=run.cohort.title + fold if first.tested_on else None,
         trained_on_synthetic=run.cohort.synthetic,
+        training_cohort=training_cohort if first.tested_on else None,
         scores=recomputed(seeds),
         seeds=seeds,
     )
+
+
+def _plugin_files(run: RunRecord) -> list[str | None]:
+    plugins = [run.plugin, *run.plugin.others] if run.plugin else []
+    return [each.file and PurePosixPath(each.file).name for each in plugins]
 
 
 def recomputed(

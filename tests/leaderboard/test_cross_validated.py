@@ -33,8 +33,11 @@ def test_a_folder_of_runs_becomes_boards_with_folds_pooled(tmp_path, capsys):
     pooled, fixed = (entries[root / f"tcga-coad{n}/entries/unet.json"] for n in ("-3-folds", ""))
     assert not faults and pooled.scores == fixed.scores
     assert [seed.hours for seed in pooled.seeds] == [1.8, 1.8]
-    for page in render(boards, root).values():
-        assert page.count("3-fold cross-validation") == page.count("slide is tested once") == 1
+    pages = render(boards, root)
+    for name in ("README.md", "index.html", "tcga-coad-3-folds/pages/unet.html"):
+        page = pages[root / name]
+        assert "3-fold cross-validation" in page and page.count("slide is tested once") == 1
+    assert "fold" not in pages[root / "tcga-coad/pages/unet.html"].replace("folder", "")
 
 
 def test_a_seed_that_lacks_a_fold_stops_every_entry(tmp_path):

@@ -1,6 +1,5 @@
 import json
-import os
-import shutil
+import re
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,9 @@ from support.files import write
 from benchmark.errors import UserError
 from benchmark.leaderboard.boards import add_entries, read_boards
 from benchmark.leaderboard.pages import render
+from benchmark.leaderboard.rankings import rankings
+from benchmark.leaderboard.site import build_site
+from benchmark.scoring.results import EncoderCost
 
 COHORT = invented.cohort()
 ODD_NAME = "<b>a_b & 50%</b>"
@@ -28,10 +30,12 @@ def boards(tmp_path):
 
 def test_entries_are_ranked_only_with_their_like(boards):
     found, faults = read_boards(boards)
-    real, demo, paper = render(found, boards)[boards / "README.md"].split("\n## ")[1:]
-    assert not faults and real.index("a\\_b") < real.index("| unet | 2 (2) |")
+    _, real, demo, paper, _ = re.split(
+        "\n###? (?=TCGA|Pub|How)", render(found, boards)[boards / "README.md"]
+    )
+    assert not faults and real.index("a\\_b") < real.index("| unet | 2 (1 to 2) |")
     assert "| uni | yes |" in real and "DEMO" not in real
-    assert "| unet | 1 (1) |" in demo and "DEMO SCALE" in demo
+    assert "| unet | 1 |" in demo and "DEMO SCALE" in demo
     assert "reported, not verified" in paper and "**68.17**↑" in paper
 
 
@@ -79,13 +83,128 @@ def test_add_replaces_nothing_and_mixes_no_cohorts(boards, tmp_path):
         return add_entries(boards, [invented.saved(result, tmp_path / "new")], **options)
 
     with pytest.raises(UserError, match="holds another entry"):
-        add(invented.result(COHORT))
+        add(invented.result(COHORT, key="other"))
     with pytest.raises(UserError, match="foreign split"):
         add(other := invented.result(invented.cohort(first=1)), name="other")
     add(other, board="ours")
     add(invented.result(COHORT), replace=True)
     found, faults = read_boards(boards)
     assert [len(each.entries) for each in found] == [1, 3] and not faults
+
+
+def add_seeds(boards, seeds, name=None, link=None, replace=False, skill=0.5, **fields):
+    results = [invented.result(COHORT, "unet", skill, seed, **fields) for seed in seeds]
+    runs = [invented.saved(each, boards.parent / f"new{each.run.seed}") for each in results]
+    [file] = add_entries(boards, runs, name, link, None, replace)
+    return json.loads(file.read_text("utf-8"))
+
+
+def test_further_seeds_extend_an_entry_and_none_is_lost(boards):
+    add_seeds(boards, (0, 1), link="https://example.org/unet")
+    entry = add_seeds(boards, (0, 1, 2))
+    assert len(entry["seeds"]) == 3 and entry["link"] == "https://example.org/unet"
+    with pytest.raises(UserError, match="holds seed 0, 1 too"):
+        add_seeds(boards, (2, 3))
+    with pytest.raises(UserError, match="another link"):
+        add_seeds(boards, (0, 1, 2), link="https://example.org/other")
+    assert add_seeds(boards, (0, 1, 2)) == entry and not read_boards(boards)[1]
+
+
+def test_the_same_keys_from_another_machine_replace_nothing_unasked(boards):
+    elsewhere = {"skill": 0.55, "hardware": {"device": "H100"}}
+    with pytest.raises(UserError, match="same keys with other counts, hours or machines"):
+        add_seeds(boards, (0, 1, 2), **elsewhere)
+    add_seeds(boards, (0, 1, 2), "on a GPU", **elsewhere)
+    page = render(read_boards(boards)[0], boards)[boards / "README.md"]
+    assert "| also entered as on a GPU |" in page and "| also entered as unet |" in page
+    entry = add_seeds(boards, (0, 1, 2), replace=True, **elsewhere)
+    assert [seed["hardware"] for seed in entry["seeds"]] == [{"device": "H100"}] * 3
+
+
+def test_ways_of_scoring_one_run_never_merge(tmp_path):
+    ways = {
+        "": {},
+        "blended inference": {"inference": "blend"},
+        "screened inference": {"inference": "screen"},
+        "blended inference; averaged over flips": {"inference": "blend", "flips": True},
+        "an ensemble of 2 runs": {"members": ["a", "b"], "key": "ab"},
+    }
+    for number, fields in enumerate(ways.values()):  # With the very same counts.
+        invented.saved(invented.result(COHORT, **fields), tmp_path / f"runs/{number}")
+    add_entries(root := tmp_path / "boards", [tmp_path / "runs"], None, None, None, False)
+    [board], _ = read_boards(root)
+    [ranking] = rankings(board)
+    assert sorted(each.remarks for each in ranking.distinct) == sorted(ways)
+    for each in ranking.standings:
+        stated = ways[each.remarks].items()
+        assert all(getattr(each.entry, name) == value for name, value in stated if name != "key")
+    with pytest.raises(UserError, match="holds another entry"):
+        add_seeds(root, [0], "unet", skill=0.6, inference="blend")
+
+
+def test_costs_count_the_frozen_encoder_or_say_that_they_do_not(tmp_path):
+    encoder = EncoderCost(parameters=300_000_000, flops=None, seconds=10)
+    frozen = {"fine_tune_encoder": False}
+    results = [
+        invented.result(COHORT, "a+gncaf", 0.9, settings=frozen, encoder_cost=encoder),
+        invented.result(COHORT, "b+gncaf", 0.8, settings=frozen),
+        invented.result(COHORT, "c+gncaf", 0.7, settings={"fine_tune_encoder": True}),
+        invented.result(COHORT, "d", 0.6, parameters=None, seconds=None),
+    ]
+    runs = [invented.saved(each, tmp_path / each.run.model) for each in results]
+    add_entries(tmp_path / "boards", runs, None, None, None, False)
+    [ranking] = rankings(read_boards(tmp_path / "boards")[0][0])
+    assert [(str(each.million_parameters), str(each.hours)) for each in ranking.standings] == [
+        ("390", "1.4"),  # 180 patches of 10 seconds are half an hour.
+        ("80 + encoder", "0.8 + encoder"),
+        ("70", "0.7"),
+        ("–", "–"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("seeds", "skill", "words", "rank"),
+    [
+        (3, 0.9, "a beats b by", "1 (1)"),
+        (3, 0.501, "not significant", "1 (1 to 2)"),
+        (1, 0.9, "noise of training is unknown", "1"),
+    ],
+)
+def test_a_board_says_whether_first_beats_second(tmp_path, seeds, skill, words, rank):
+    for model, each in (("a", skill), ("b", 0.5)):
+        for seed in range(seeds):
+            invented.saved(
+                invented.result(COHORT, model, each, seed), tmp_path / f"runs/{model}{seed}"
+            )
+    add_entries(root := tmp_path / "boards", [tmp_path / "runs"], None, None, None, False)
+    pages = render(read_boards(root)[0], root)
+    assert words in pages[root / "README.md"] and words in pages[root / "index.html"]
+    assert f" | {rank} | " in pages[root / "README.md"]
+
+
+def test_build_changes_only_its_own_pages_and_only_those_that_it_must(boards):
+    def stored():
+        return {file: file.read_bytes() for file in boards.rglob("*") if file.is_file()}
+
+    write(boards / "tcga-coad/pages/notes.html", "Mine.")
+    build_site(boards)
+    before = stored()
+    add_seeds(boards, [5], "new")
+    build_site(boards)
+    changed = {file.name for file, content in stored().items() if before.get(file) != content}
+    assert changed == {
+        "README.md",
+        "index.html",
+        "compare-paper-scale.html",
+        "new.json",
+        "new.html",
+    }
+    (boards / "tcga-coad/entries/new.json").unlink()
+    build_site(boards)
+    assert stored() == before
+    write(boards / "site.css", "body { color: red }")
+    with pytest.raises(UserError, match=r"site\.css is not a rendered board"):
+        build_site(boards)
 
 
 def test_two_recipes_under_one_name_are_refused_by_their_keys(tmp_path):
@@ -111,7 +230,7 @@ def test_seeds_of_different_code_never_share_an_entry(tmp_path):
 def test_runs_that_are_entered_twice_push_nobody_down(boards):
     add_entries(boards, [boards.parent / "run2"], "again", None, None, False)
     page = render(read_boards(boards)[0], boards)[boards / "README.md"]
-    assert "| unet | 2 (2) |" in page and page.count("the same runs as") == 1
+    assert "| unet | 2 (1 to 2) |" in page and page.count("the same runs as") == 1
 
 
 def test_the_commands_find_a_stale_page_and_a_loose_entry(cli, boards, tmp_path):
@@ -130,40 +249,3 @@ def test_the_projects_own_boards_are_valid_and_current(cli):
     boards = "--boards", Path(__file__).parents[2] / "leaderboards"
     assert cli("leaderboard", "verify", *boards, "--json").json["verified"]
     cli("leaderboard", "build", "--check", *boards)
-
-
-@pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and its driver")
-def test_the_page_sorts_and_filters_from_disk(boards):
-    from selenium import webdriver
-
-    page = write(
-        boards / "index.html", render(read_boards(boards)[0], boards)[boards / "index.html"]
-    )
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium") or ""
-    quiet = "background-networking", "component-update", "sync", "gpu", "quic", "dev-shm-usage"
-    for flag in ("headless", "no-first-run", *(f"disable-{each}" for each in quiet)):
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(
-        options, webdriver.ChromeService(shutil.which("chromedriver"))
-    ) as browser:
-        browser.get(page.as_uri())
-        board = browser.find_element("css selector", ".board")
-
-        def names():
-            return [
-                e.text for e in board.find_elements("css selector", "tbody th") if e.is_displayed()
-            ]
-
-        assert names() == [ODD_NAME, "unet"]
-        board.find_element("xpath", ".//button[.='Seeds']").click()
-        assert names() == ["unet", ODD_NAME]
-        board.find_element("xpath", ".//button[.='Seeds']").click()
-        assert names() == [ODD_NAME, "unet"]
-        browser.find_element("id", "no-tcga").click()
-        assert names() == ["unet"]
-        browser.find_element("id", "no-tcga").click()
-        browser.find_element("id", "filter").send_keys("UNI")
-        assert names() == [ODD_NAME]

@@ -82,7 +82,7 @@ def test_our_methods_scores_on_glas_carry_their_caveat(results, tmp_path):
     for row, has_caveat in ((16, False), (17, True)):
         folder = invented.saved(table.rows[row].runs[0].result, tmp_path / str(row))
         add_entries(tmp_path / "boards", [folder], None, None, None, False)
-        for page in render(read_boards(tmp_path / "boards")[0], tmp_path).values():
+        for page in list(render(read_boards(tmp_path / "boards")[0], tmp_path).values())[:2]:
             assert (CAVEAT in page) == has_caveat
             assert "unet+gncaf (recipe=strong)" in page and "adamw" not in page
 
