@@ -1,6 +1,10 @@
 """The memory that a model fills with its own encoder."""
 
+import sys
+from contextlib import closing
 from dataclasses import replace
+from itertools import product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,15 +23,20 @@ from benchmark.execution.run import execute
 from benchmark.experiment.options import RunOptions
 from benchmark.experiment.plan import make_plans
 from benchmark.inference.model import ModelPredictor
-from benchmark.scoring.results import read_result
-from benchmark.training import loop
-from benchmark.training.batches import PatchSet
+from benchmark.inference.run_folder import load_record, save_trained_weights
+from benchmark.inference.trained import TrainedRun
+from benchmark.scoring.results import RECORD_FILE, read_result
+from benchmark.slides.pyramid import Box
+from benchmark.slides.slide import Slide
+from benchmark.training import loop, step
+from benchmark.training.batches import PatchSet, ScoringBatches
 from benchmark.training.costs import count_flops
 from benchmark.training.device import Device
 from benchmark.training.memory import fill_memory
 from benchmark.workspace import Workspace
 
 CPU = Device("cpu", threads=1)
+TOLERANCE = 5e-4  # An embedding may round the other way in float16.
 SHORT = {"steps": 6, "batch_size": 4, "validations": 3, "hops": 1}
 
 
@@ -53,20 +62,68 @@ def plan_run(tmp_path_factory):
 
 
 def built(run, seed=0):
-    """A model whose normalisation has seen data, so that its embeddings tell patches apart."""
+    """A model fitted to one batch's statistics, so that what lies where changes its output."""
     torch.manual_seed(seed)
-    model, config = CPU.place(run.config.model.build()), run.config
-    patches = SlidePatches(config.cohort.subset("train")[0], "tissue")
-    with torch.no_grad():
-        for _ in range(30):
-            model.embed({"image": torch.tensor(patches.read(range(10), View(32)))})
-    return model
+    model, config = CPU.place(run.config.model.build()).requires_grad_(False), run.config
+    for layer in model.modules():
+        if hasattr(layer, "momentum"):
+            layer.momentum = 1.0
+    patches = PatchSet(config.cohort.slides[:1], "tissue", config.model.inputs())
+    model.embed({"image": torch.tensor(patches.slides[0].read(range(10), View(32)))})
+    fill_memory(model, patches, CPU)
+    batch, method = ScoringBatches(patches, packed=False)[0], model.network.method
+    method.embed.bias -= method.embed(model.embed(batch)).mean(0)
+    for weights in (method.rows, method.columns, method.value.weight, method.output.weight):
+        weights *= 8
+    model.train()({name: values[:10] for name, values in batch.items()})
+    return model.eval()
 
 
 def plain_encoder(model):
     encoder = UNetEncoder(Scale(32, 8)).eval()
     encoder.load_state_dict(model.network.backbone.encoder.state_dict())
     return encoder
+
+
+@pytest.fixture(scope="module")
+def finished(plan_run):
+    """A run's folder that holds a `built` model, and that model."""
+    execute(run := plan_run("finished"), "validation", True, CPU, lambda *_: None)
+    model, record = built(run), load_record(run.folder)
+    save_trained_weights(run.folder, model, run.config.model)
+    record.weights_sha256 = None
+    record.save(run.folder / RECORD_FILE)
+    return run, model
+
+
+def by_hand(model, slide, blend, flips, mirrored=False):
+    """The slide's probabilities, from windows cut out of its file at every half patch."""
+    places = list(
+        product(range(-1, 10), range(-1, 4)) if blend else product(range(0, 9, 2), (0, 2))
+    )
+    with closing(Slide(slide.entry.path)) as file:
+        boxes = [Box(128 * x, 128 * y, 128 * x + 256, 128 * y + 256) for x, y in places]
+        images = torch.tensor(np.array([file.read(box, 32, 32) for box in boxes]))
+    means = plain_encoder(model)(images.movedim(3, 1) / 255)[-1].mean((2, 3)).half()
+    offsets, windows = model.network.method.places - 1, 0
+    for across, down in product((1, -1), repeat=2) if flips else [(1, 1)]:
+        right = -across if mirrored else across
+        around = [
+            [(x + 2 * right * dx, y + 2 * down * dy) for dx, dy in offsets.tolist()]
+            for x, y in places
+        ]
+        rows = torch.tensor([[places.index(p) if p in places else -1 for p in r] for r in around])
+        axes = [axis for axis, sign in ((1, down), (2, across)) if sign < 0]
+        batch = {"image": images.flip(axes), "neighbours": means[rows], "present": rows >= 0}
+        logits = model(batch | {"offsets": offsets.float().expand(len(places), -1, -1)})
+        logits = torch.nn.functional.interpolate(logits, 256, mode="bilinear")
+        windows += logits.softmax(1).flip([axis + 1 for axis in axes]).numpy()
+    total, hann = np.zeros((2, 768, 1536)), np.hanning(513)[1::2]
+    for (x, y), window in zip(places, windows, strict=True):
+        left, top = 128 * (x + 1), 128 * (y + 1)
+        total[:, top : top + 256, left : left + 256] += window * np.outer(hann, hann)
+    total = total[:, 128:-128, 128:-128]
+    return total / total.sum(0)
 
 
 def probabilities(predictor, patches):
@@ -135,15 +192,50 @@ def test_an_interrupted_run_equals_a_whole_one_and_refills_at_each_checkpoint(
     assert record.encoder is None and "backbone's own" in record.descriptions["context"]
 
 
-def test_a_loaded_model_reads_the_neighbours_within_its_reach_and_no_others(plan_run):
-    execute(run := plan_run("whole"), "validation", True, CPU, lambda *_: None)
-    model = benchmark.load_model(run.folder)
-    image = tifffile.imread(run.config.cohort.slides[0].entry.path)
-    changed = image.copy()
-    changed[:, 1100:] = (70, 40, 130)
-    one, other = (model.predict(each, 1.0, skip_glass=False) for each in (image, changed))
-    assert (one[..., :768] == other[..., :768]).all()
-    assert (one[..., 768:1024] != other[..., 768:1024]).any()
+@pytest.mark.parametrize(
+    ("inference", "flips"), [("grid", False), ("grid", True), ("blend", False), ("blend", True)]
+)
+@torch.no_grad()
+def test_every_window_has_its_own_neighbours_also_when_flipped(finished, inference, flips):
+    run, model = finished
+    slide, trained = run.config.cohort.slides[0], TrainedRun(run.folder, CPU, (), inference, flips)
+    expected, wrong = (by_hand(model, slide, inference == "blend", flips, m) for m in (False, True))
+    assert np.abs(expected - wrong).max() > 20 * TOLERANCE
+    # Patches that a screen left out still give context.
+    asked, counts = [slide, slide.within(np.arange(10) == 6)], []
+    for _, patches in trained.predict(asked, lambda *_: None):
+        counts.append(len(patches := list(patches)))
+        for patch in patches:
+            left, top = int(patch.box.left), int(patch.box.top)
+            own = expected[:, top : top + 256, left : left + 256]
+            assert np.abs(patch.probabilities() - own).max() < TOLERANCE
+    assert counts == [10, 1]
+
+
+@torch.no_grad()
+def test_a_loaded_model_fills_a_memory_for_an_array(finished):
+    run, model = finished
+    slide = run.config.cohort.slides[0]
+    found = benchmark.load_model(run.folder).predict(tifffile.imread(slide.entry.path), 1.0)
+    assert np.abs(found - by_hand(model, slide, False, False)).max() < TOLERANCE
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="loaders run on Linux only")
+def test_forked_loaders_and_a_captured_step_see_each_refill(plan_run, monkeypatch):
+    """A stand-in replays the step from its fixed inputs. A stale memory gives other weights."""
+
+    def weights(mode):
+        # Both runs ask for capture, which rounds the learning rate to float32.
+        execute(run := plan_run(mode), "validation", True, capturing, lambda *_: None)
+        assert read_result(run.folder, "validation").run.hardware["step"].endswith(mode)
+        return (run.folder / "model.safetensors").read_bytes()
+
+    capturing = replace(CPU, captures=True)
+    monkeypatch.setattr(step, "record", Mock(side_effect=RuntimeError))
+    plain = weights("eager")
+    monkeypatch.setattr(step, "record", lambda work: work)
+    monkeypatch.setattr(Device, "loaders", 1)
+    assert plain == weights("captured")
 
 
 def test_flops_and_estimates_count_the_memorys_pass(plan_run):
