@@ -84,7 +84,9 @@ class TrainedRun(SlidePredictor):
         self._predictor: SlidePredictor = on_grid
         if inference != "grid":
             neighbourhood = self.config.neighbourhood
-            self._predictor = Blend(on_grid.logits, neighbourhood and neighbourhood.offsets)
+            self._predictor = Blend(
+                on_grid.logits, neighbourhood.offsets if neighbourhood else None
+            )
         if screen:
             self._predictor = Screened(self._predictor, screen)
 
