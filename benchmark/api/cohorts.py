@@ -131,7 +131,7 @@ def load_folds(
         raise UserError(f"folds is {folds}. Give 2 or more, or leave it out for a fixed split.")
     workspace = Workspace.at(workdir, cache).absolute()
     splits = [str(split)] if split else []
-    return load_valid_cohorts(find_cards([str(data)]), splits, workspace, folds=folds)
+    return load_valid_cohorts(find_cards([str(data)], workspace), splits, workspace, folds=folds)
 
 
 def require_whole_numbers(**arguments: object) -> None:

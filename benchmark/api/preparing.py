@@ -56,7 +56,7 @@ def prepare(
         return preparation
 
     # Storing the patches tests their tiles. The check then has only damaged slides left to do.
-    cards = find_cards(data)
+    cards = find_cards(data, workspace)
     draft = needed_by(draft_cohorts(cards, splits, workspace, options.folds))
     draft.fit_on_disk(quietly=True)
     draft.run(devices)

@@ -31,7 +31,8 @@ def check(
     from benchmark.scoring.results import COHORT_FILE
     from benchmark.workspace import Workspace
 
-    workspace, cards = Workspace.at(workdir, cache), find_cards(data)
+    workspace = Workspace.at(workdir, cache)
+    cards = find_cards(data, workspace)
     chosen = splits_by_card(cards, splits or [])
     cohorts = [
         load_cohort(card, workspace, chosen.get(card.name), freeze=False, folds=folds)
@@ -111,9 +112,10 @@ def split(
 
     if len(data) > 1:
         raise BadParameter("a split is of one cohort. Give it once.", param_hint="--data")
-    [card] = find_cards(data)
+    workspace = Workspace.at(workdir, cache)
+    [card] = find_cards(data, workspace)
     source = splits_by_card([card], splits or []).get(card.name)
-    frozen = freeze_split(card, Workspace.at(workdir, cache), out, source, extend, folds)
+    frozen = freeze_split(card, workspace, out, source, extend, folds)
     is_fixed = len(frozen) == 1
     split_hash = frozen[0].anonymous().hash if is_fixed else folds_hash(frozen)
     if as_json:

@@ -108,7 +108,8 @@ def score(
     from benchmark.workspace import Workspace
 
     workspace = Workspace.at(workdir, cache)
-    cohort, *_ = load_valid_cohorts(find_cards([data]), splits or [], workspace, folds=folds)
+    cards = find_cards([data], workspace)
+    cohort, *_ = load_valid_cohorts(cards, splits or [], workspace, folds=folds)
     model = ExternalModel(name or predictions.resolve().name, seed, scale.value, saw_tcga)
     scored = score_predictions(
         cohort, "validation" if validate_only else "test", predictions, model, workspace

@@ -23,12 +23,13 @@ def evaluate(
 ) -> None:
     """Score trained runs on another cohort with the same classes."""
     from benchmark.cli import output
-    from benchmark.datasets.card import find_card
+    from benchmark.datasets.loading import find_cards
     from benchmark.inference.run_folder import load_record
     from benchmark.prediction import evaluation
     from benchmark.workspace import Workspace
 
-    workspace, card = Workspace.at(workdir, cache), find_card(data)
+    workspace = Workspace.at(workdir, cache)
+    [card] = find_cards([data], workspace)
     sources = {each.cohort.name: each.cohort.title for each in map(load_record, runs)}
     with flags.stdout_to_stderr():
         cohort = evaluation.held_out_cohort(card, test_only, splits or [], workspace)

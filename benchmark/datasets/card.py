@@ -21,6 +21,7 @@ from benchmark.slides.slide import PLAUSIBLE_MPP
 
 BUILT_IN = Path(__file__).parent / "cards"
 CARD_FILE = "dataset.toml"
+SPARSE = "demo-sparse"
 MAX_CARD_MIB = 4
 EXTENDED_LISTS = ("exclude", "negative", "partial", "ignore", "skip", "region")
 
@@ -176,6 +177,12 @@ def built_in_names() -> list[str]:
 
 def built_in_card(name: str, root: Path = Path()) -> Card:
     return _validate(_built_in(name) | {"root": root})
+
+
+def names_sparse(data: str) -> bool:
+    """Whether a `--data` value asks for the drawn cohort, and not for a user's own of that name."""
+    path = Path(data)
+    return data.lower() == SPARSE and not (path.is_file() or (path / CARD_FILE).is_file())
 
 
 def find_card(data: str) -> Card:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from benchmark.console import say
-from benchmark.datasets.card import Card, find_card
+from benchmark.datasets.card import SPARSE, Card, find_card, names_sparse
 from benchmark.datasets.cohort import Cohort, load_cohort
 from benchmark.datasets.demo.cohorts import DEMO_COHORTS, synthetic_cohort
+from benchmark.datasets.demo.sparse import sparse_cohort
 from benchmark.datasets.discovery.patients import unknown_patients
 from benchmark.errors import UserError
 from benchmark.workspace import Workspace
@@ -13,8 +14,11 @@ from benchmark.workspace import Workspace
 NOTICES_SHOWN = 8
 
 
-def find_cards(data: Sequence[str]) -> list[Card]:
-    cards = [find_card(each) for each in data]
+def find_cards(data: Sequence[str], workspace: Workspace) -> list[Card]:
+    """The card for each `--data` value. `demo-sparse` is drawn in the work directory."""
+    cards = [
+        sparse_cohort(workspace.demo) if names_sparse(each) else find_card(each) for each in data
+    ]
     names = [card.name for card in cards]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(
@@ -24,11 +28,16 @@ def find_cards(data: Sequence[str]) -> list[Card]:
 
 
 def demo_cards(datasets: Sequence[str], workspace: Workspace, slides: int | None) -> list[Card]:
-    if missing := [name for name in datasets if name not in DEMO_COHORTS]:
+    if missing := [name for name in datasets if name not in (*DEMO_COHORTS, SPARSE)]:
         raise UserError(
             f"There is no synthetic stand-in for {missing[0]}. Give its slides with --data."
         )
-    return [synthetic_cohort(name, workspace.demo, slides) for name in datasets]
+    return [
+        sparse_cohort(workspace.demo, slides)
+        if name == SPARSE
+        else synthetic_cohort(name, workspace.demo, slides)
+        for name in datasets
+    ]
 
 
 def splits_by_card(cards: Sequence[Card], splits: Sequence[str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
+from benchmark.datasets.card import names_sparse
 from benchmark.errors import UserError, explain
 from benchmark.recipes import RecipeName
 from benchmark.scoring.results import HeldOut
@@ -46,6 +47,11 @@ class RunOptions(BaseModel):
     def subset(self) -> HeldOut:
         return "validation" if self.validate_only else "test"
 
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether it names no cohort but a drawn one."""
+        return all(map(names_sparse, self.data))
+
     @field_validator("weights")
     @classmethod
     def _normalised(cls, files: Mapping[str, Path]) -> dict[str, Path]:
@@ -64,6 +70,9 @@ class RunOptions(BaseModel):
         """Validate a user's arguments. None means the default."""
         given = {name: each for name, each in arguments.items() if each is not None}
         try:
-            return cls(**{"scale": "paper" if given.get("data") else "demo"} | given)
+            options = cls(**{"scale": "demo"} | given)
         except ValidationError as error:
             raise UserError(f"{explain(error)}.") from None
+        if "scale" in given or options.is_synthetic:
+            return options
+        return options.model_copy(update={"scale": "paper"})

@@ -246,8 +246,8 @@ def make_plans(
     dry_run: bool = False,
 ) -> list[Plan]:
     """Cheap checks come first: names, then cards, then weights, and only then the slides."""
-    plans, cards = plans_for(suite, options, workspace), find_cards(options.data)
-    if notice := demo_notice(not cards, options.scale):
+    plans, cards = plans_for(suite, options, workspace), find_cards(options.data, workspace)
+    if notice := demo_notice(options.is_synthetic, options.scale):
         say(notice, "bold yellow")
     if not cards:
         wanted = list(dict.fromkeys(name for plan in plans for name in plan.suite.datasets))

@@ -185,7 +185,7 @@ def test_prepare_refuses_a_slide_with_too_much_damage(scans, workspace):
 
 def test_a_draft_is_not_taken_for_a_check(scans, workspace):
     corrupt_tile(scans / "slides/s1.tif", 7, midway=True)
-    assert draft_cohorts(find_cards([str(scans)]), [], workspace)
+    assert draft_cohorts(find_cards([str(scans)], workspace), [], workspace)
     assert load(scans, workspace).blocked
 
 

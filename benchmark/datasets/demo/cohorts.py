@@ -1,6 +1,5 @@
 """The demo's cohorts, and the files that each is written as."""
 
-import json
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,15 +12,14 @@ import tifffile
 from PIL import Image
 
 from benchmark.datasets.card import CARD_FILE, Card, read_card
+from benchmark.datasets.demo.files import STAGES, level_options, write_geojson
 from benchmark.datasets.demo.section import TLS_CORES, Cores, Section, Style, draw_section
-from benchmark.datasets.demo.textures import MPP, Kind
+from benchmark.datasets.demo.textures import MPP, PATCH_UM, Kind
 from benchmark.datasets.indexing.measuring import SYNTHETIC_MARK
 from benchmark.parallel import for_each
 from benchmark.storage import atomic_write, atomic_write_text, key, lock
 
 VERSION = 1
-STAGES = ("background", "e-TLS", "pel-TLS", "sel-TLS")
-PATCH_UM = 256
 
 
 @dataclass(frozen=True)
@@ -75,19 +73,7 @@ def _write_as_tcga(root: Path, index: int, section: Section) -> None:
 def _write_as_inhouse(root: Path, index: int, section: Section) -> str:
     name = f"drawn_{index:03}"
     _write_pyramid(root / "slides" / f"{name}.tif", section, SYNTHETIC_MARK)
-    features = [
-        {
-            "type": "Feature",
-            "geometry": {
-                "type": "Polygon",
-                "coordinates": [np.vstack([ring, ring[:1]]).round(2).tolist()],
-            },
-            "properties": {"objectType": "annotation", "classification": {"name": STAGES[stage]}},
-        }
-        for stage, ring in section.outlines
-    ]
-    collection = {"type": "FeatureCollection", "features": features}
-    atomic_write_text(root / "annotations" / f"{name}.geojson", json.dumps(collection))
+    write_geojson(root / "annotations" / f"{name}.geojson", section.outlines)
     return f"{name},nobody_{_patient(index):03}"
 
 
@@ -117,17 +103,7 @@ def _write_pyramid(path: Path, section: Section, description: str) -> None:
     image = Image.fromarray(section.pixels)
     with atomic_write(path) as draft, tifffile.TiffWriter(draft) as file:
         for factor in (1, 2, 4, 8):
-            file.write(
-                np.asarray(image.reduce(factor)),
-                tile=(256, 256),
-                compression="jpeg",
-                compressionargs={"level": 88},
-                description=description,
-                resolution=(10_000 / MPP / factor,) * 2,
-                resolutionunit="centimeter",
-                subfiletype=int(factor > 1 and not description.startswith("Aperio")),
-                metadata=None,
-            )
+            file.write(np.asarray(image.reduce(factor)), **level_options(factor, description))
 
 
 BENIGN: Cores = {0: ()}

@@ -58,12 +58,10 @@ def draw_section(rng: np.random.Generator, style: Style) -> Section:
         pen.polygon(outline.ravel().tolist(), fill=kind)
 
     middle = np.array([WIDTH, HEIGHT]) / 2
-    fill(middle + _blob(rng, 1, roughness=0.045, squareness=3.2) * middle * 0.93, style.ground)
+    fill(middle + blob(rng, 1, roughness=0.045, squareness=3.2) * middle * 0.93, style.ground)
     tissue = np.array(plan) > 0
     for kind in (Kind.FAT, Kind.MUSCLE):
-        fill(
-            rng.uniform(0.1, 1.9, 2) * middle + _blob(rng, 1, 0.2) * rng.uniform(120, 330, 2), kind
-        )
+        fill(rng.uniform(0.1, 1.9, 2) * middle + blob(rng, 1, 0.2) * rng.uniform(120, 330, 2), kind)
 
     stroma = np.array(plan) == style.ground
     field = smooth_noise(rng, 16, WIDTH // COARSE)
@@ -71,7 +69,7 @@ def draw_section(rng: np.random.Generator, style: Style) -> Section:
     low, high = np.divide(style.gland_radius_um, MPP)
     for centre in _scatter(rng, stroma, 1.8 * high, low, tries=6000 if style.gland_share else 0):
         if glandular[int(centre[1]) // COARSE, int(centre[0]) // COARSE]:
-            gland = _blob(rng, rng.uniform(low, high), roughness=0.13)
+            gland = blob(rng, rng.uniform(low, high), roughness=0.13)
             for shrink, kind in (
                 (1, Kind.NUCLEI_ROW),
                 (0.78, Kind.CYTOPLASM),
@@ -84,10 +82,10 @@ def draw_section(rng: np.random.Generator, style: Style) -> Section:
         rng, tissue, LESION_SPACING_UM / MPP, LESION_RADIUS_UM[0] / MPP, tries=600
     ):
         stage = next(stages)
-        outline = _blob(rng, rng.uniform(*LESION_RADIUS_UM) / MPP, roughness=0.08)
+        outline = blob(rng, rng.uniform(*LESION_RADIUS_UM) / MPP, roughness=0.08)
         fill(centre + outline * 1.14, Kind.INFLAMED_STROMA)
         fill(centre + outline, style.lesion)
-        core = _blob(rng, rng.uniform(*CORE_RADIUS_UM) / MPP, roughness=0.07) + rng.normal(0, 6, 2)
+        core = blob(rng, rng.uniform(*CORE_RADIUS_UM) / MPP, roughness=0.07) + rng.normal(0, 6, 2)
         for size, kind in style.cores[stage]:
             fill(centre + core * size, kind)
         if stage:
@@ -95,7 +93,7 @@ def draw_section(rng: np.random.Generator, style: Style) -> Section:
     return Section(_stain(rng, np.array(plan) * tissue), outlines)
 
 
-def _blob(
+def blob(
     rng: np.random.Generator, radius: float, roughness: float, squareness: float = 2
 ) -> Points:
     """An uneven closed outline around the origin."""

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 MPP = 2.0
+PATCH_UM = 256
 SIDE = 512
+TILE = 256
 
 Field = NDArray[np.float32]
 
@@ -25,6 +27,10 @@ class Kind(IntEnum):
     MUSCLE = 8
     INFLAMED_STROMA = 9
     MANTLE = 10
+    CAPSULE = 11
+    SINUS = 12
+    SOLID_TUMOUR = 13
+    NECROSIS = 14
 
 
 def smooth_noise(
@@ -84,6 +90,10 @@ def sheets() -> NDArray[np.uint16]:
         Kind.CYTOPLASM: (0.15 + 0.02 * grain, 0.38 + 0.04 * grain - 0.3 * _spots(rng, 1_500, 6)),
         Kind.FAT: (0.015 + 0.08 * membranes, 0.04 + 0.36 * membranes),
         Kind.MUSCLE: (0.07 + 0.5 * rods, 0.5 + 0.05 * fibres - 0.4 * (bundles > 1.4)),
+        Kind.CAPSULE: (0.05 + 0.4 * rods, 0.58 + 0.08 * fibres),
+        Kind.SINUS: (0.04 + 0.45 * _spots(rng, 1_800, 3.5), 0.12 + 0.14 * mesh),
+        Kind.SOLID_TUMOUR: (0.18 + 0.52 * _spots(rng, 4_200, 6), 0.28 + 0.04 * grain),
+        Kind.NECROSIS: (0.08 + 0.6 * _spots(rng, 2_500, 1.8), 0.6 + 0.08 * grain + 0.05 * blotches),
     }
     levels = (np.clip([densities[kind] for kind in Kind], 0, 1) * 255).astype(np.uint16)
     return levels[:, 0] << 8 | levels[:, 1]
