@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import openslide
 import pytest
@@ -99,3 +101,9 @@ def test_demo_scale_is_the_default_for_the_drawn_cohort_alone(tmp_path, monkeypa
     (tmp_path / "demo-sparse").mkdir()
     (tmp_path / "demo-sparse" / "dataset.toml").touch()
     assert RunOptions.of(data="demo-sparse").scale == "paper"
+
+
+def test_the_layout_changes_only_with_the_version(tmp_path):
+    root = sparse.sparse_cohort(tmp_path, slides=2).root
+    digest = hashlib.sha256((root / "annotations/sparse_001.geojson").read_bytes()).hexdigest()
+    assert (sparse.VERSION, digest[:16]) == (1, "fd619a5773f8f601")

@@ -239,7 +239,7 @@ class _Planner:
         """A place with `radius` of free tissue around it, in the first region that has one."""
         obstacles = [self.tissue.boundary, *self.taken]
         for region in filter(None, regions):
-            tries = self.rng.uniform(*np.reshape(region.bounds, (2, 2)), (300, 2))
+            tries = self.rng.uniform(region.bounds[:2], region.bounds[2:], (300, 2))
             for place in tries[shapely.contains_xy(region, tries)]:
                 if not shapely.dwithin(obstacles, Point(place), radius).any():
                     return np.array(place)
