@@ -1,4 +1,4 @@
-"""The one way to run work in other processes."""
+"""The one way to run work in other processes and threads."""
 
 import gc
 import multiprocessing
@@ -10,7 +10,8 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
 from multiprocessing.connection import Connection, wait
@@ -30,6 +31,15 @@ Work = Callable[[Any, ProgressCallback], object]
 WORTH_A_POOL_SECONDS = 3
 REPORT_EVERY_SECONDS = 0.5
 MOST_FORKS = 8
+MOST_WAITING = 32
+
+_no_forks = threading.Lock()
+if sys.platform == "linux":
+    os.register_at_fork(
+        before=_no_forks.acquire,
+        after_in_parent=_no_forks.release,
+        after_in_child=_no_forks.release,
+    )
 
 
 class Progress(NamedTuple):
@@ -49,6 +59,38 @@ class Failure(NamedTuple):
 def cores() -> int:
     """The cores that this process may use, which under SLURM is fewer than the node has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def can_fork() -> bool:
+    """A fork imports nothing anew, but would inherit any lock that another thread holds."""
+    return sys.platform == "linux" and threading.active_count() == 1
+
+
+def between_forks(work: Callable[[Item], Value], item: Item) -> Value:
+    """For a thread that uses a library with locks, such as OpenSlide. Any fork waits for it."""
+    with _no_forks:
+        return work(item)
+
+
+def behind(work: Callable[[Item], None], items: Iterable[Item]) -> None:
+    """Do `work` on each item, in order, in a thread, while this one makes the next items."""
+    waiting: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(1) as thread:
+        for item in items:
+            waiting.append(thread.submit(work, item))
+            if len(waiting) > MOST_WAITING:
+                waiting.popleft().result()
+        for each in waiting:
+            each.result()
+
+
+def ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """Yield the items, each made in a thread while this one works on the one before."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(list, islice(items, 1))
+        while made := coming.result():
+            coming = thread.submit(list, islice(items, 1))
+            yield made[0]
 
 
 def in_processes(
@@ -103,10 +145,8 @@ def for_each(
         report(0)
         return work(item)
 
-    # A fork imports nothing anew, but would inherit any lock that another thread holds.
-    is_alone = sys.platform == "linux" and threading.active_count() == 1
     first, workers = len(values), [work_in_worker] * (min(cores(), MOST_FORKS) if fork else cores())
-    messages = in_processes(workers, items[first:], "fork" if fork or is_alone else "spawn")
+    messages = in_processes(workers, items[first:], "fork" if fork or can_fork() else "spawn")
     opening = list(islice(messages, 1))  # The workers start before the meter's thread does.
     with closing(messages), meter() as progress:
         for index, value in chain(opening, messages):

@@ -1,6 +1,5 @@
-"""A trained run as a model that predicts arrays."""
+"""Trained runs as a model that predicts arrays."""
 
-from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
 
@@ -8,12 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from benchmark.api.state import api_call
-from benchmark.console import say
 from benchmark.errors import UserError
-from benchmark.inference.run_folder import check_can_predict, load_record
-from benchmark.inference.trained import TrainedRun
 from benchmark.prediction.arrays import Probabilities, predict_array
-from benchmark.prediction.slides import check_resolution
+from benchmark.prediction.method import (
+    DEFAULT_INFERENCE,
+    LoadedMethod,
+    Method,
+    Paths,
+    check_resolution,
+)
+from benchmark.scoring.names import Inference
 from benchmark.slides.pyramid import Pixels
 from benchmark.training.device import choose_devices
 
@@ -22,16 +25,20 @@ class TrainedModel:
     """A trained model, as `load_model` returns it.
 
     Attributes:
-        name: The model's name, such as "unet+gncaf".
+        name: The model's name, such as "unet+gncaf". An ensemble lists those of its members.
         classes: The classes' names, in the order of the probabilities.
         mpp: The µm/px that it was trained at.
+        runs: The folder of each run in it.
+        inference, flips: As they were given to `load_model`.
     """
 
-    def __init__(self, run: TrainedRun) -> None:
-        self._run = run
-        self.name = run.record.model
-        self.classes = tuple(run.record.cohort.classes)
-        self.mpp = run.record.cohort.mpp
+    def __init__(self, model: LoadedMethod) -> None:
+        self._model, method = model, model.method
+        self.name = ", ".join(dict.fromkeys(record.model for record in method.records.values()))
+        self.classes = tuple(method.first.cohort.classes)
+        self.mpp = method.first.cohort.mpp
+        self.runs = tuple(method.records)
+        self.inference, self.flips = method.inference, method.flips
 
     def __repr__(self) -> str:
         return f"TrainedModel({self.name!r}, classes={self.classes}, mpp={self.mpp:g})"
@@ -55,31 +62,35 @@ class TrainedModel:
         check_resolution("mpp", float(mpp))
         pixels = _rgb_bytes(image)
         with api_call():
-            return predict_array(self._run, pixels, float(mpp), skip_glass)
+            return predict_array(self._model, pixels, float(mpp), skip_glass)
 
 
 def load_model(
-    run: Path | str, device: str | None = None, plugins: Sequence[Path | str] | Path | str = ()
+    run: Paths,
+    device: str | None = None,
+    plugins: Paths = (),
+    *,
+    inference: Inference = DEFAULT_INFERENCE,
+    flips: bool = False,
 ) -> TrainedModel:
-    """Load a finished run's model.
+    """Load a finished run's model, or those of several runs as an ensemble.
 
     Args:
-        run: The run's folder, as in the `run` column of `load_results`.
+        run: The run's folder, as in the `run` column of `load_results`; or several.
         device: "cpu", "mps", "cuda" or "cuda:N". By default a GPU, if there is one.
         plugins: The files that register the model, if it is not built in. The copy in the
             run's folder is never run unless it is named here.
+        inference: "blend" overlaps windows; "grid" takes each patch by itself, as the paper
+            does; "screen" blends only where foreground may be.
+        flips: Whether to average over the four flips of each window.
 
     Example:
         >>> model = benchmark.load_model(benchmark.load_results("work_dirs").run.iloc[0])
     """
-    folder = Path(run).expanduser()
-    files = [plugins] if isinstance(plugins, Path | str) else plugins
     with api_call():
-        check_can_predict(folder, record := load_record(folder))
-        if record.notice:
-            say(record.notice, "bold yellow")
-        [chosen, *_] = choose_devices(device and str(device), record.scale == "demo")
-        return TrainedModel(TrainedRun(folder, chosen, [Path(file).expanduser() for file in files]))
+        method = Method.of(run, inference, flips, plugins)
+        [chosen, *_] = choose_devices(device and str(device), method.is_small)
+        return TrainedModel(LoadedMethod(method, chosen))
 
 
 def _rgb_bytes(image: ArrayLike) -> Pixels:

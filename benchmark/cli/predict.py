@@ -1,5 +1,6 @@
 """`predict`: segmenting new slides with trained runs."""
 
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +12,20 @@ from benchmark.text import columns
 
 
 def predict(
-    run: Annotated[Path, Argument(help="A run's folder.")],
-    slides: Annotated[list[Path], Argument(help="Slides, or folders of them.")],
+    run: Annotated[
+        Path, Argument(metavar="RUN...", help="A run's folder; several for an ensemble.")
+    ],
+    slides: Annotated[list[Path], Argument(metavar="SLIDE...", help="Slides, or folders of them.")],
     out: Annotated[Path, Option(help="The folder to write to.")],
+    inference: flags.InferenceName = None,
+    flips: flags.Flips = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Also write each class's probabilities as a pyramid.")
+    ] = False,
+    roi: Annotated[
+        Path | None,
+        Option(help="Predict only within this GeoJSON, or those of this folder, one a slide."),
+    ] = None,
     mpp: Annotated[float | None, Option(help="µm/px of the slides that state none.")] = None,
     slide_mpp: Annotated[
         list[str] | None,
@@ -23,28 +35,45 @@ def predict(
         float | None, Option(min=0, help="The smallest object, in µm².", show_default="2000")
     ] = None,
     device: flags.DeviceName = None,
+    gpus: Annotated[
+        str | None, Option(metavar="all|0,1", help="Share the slides out among these GPUs.")
+    ] = None,
+    jobs: Annotated[int | None, Option(min=1, help="How many slides go at a time.")] = None,
     plugins: flags.Plugins = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Segment new slides: masks, QuPath outlines, tables and overlays. Exits 1 if any fails."""
+    """Segment new slides: masks, QuPath outlines, tables and a page of overlays.
+
+    The inference is blend, unless --out holds another kind. Exits 1 if a slide fails.
+    """
     from benchmark import prediction
     from benchmark.console import say
+    from benchmark.prediction.finding import is_run
     from benchmark.scoring.metrics import MIN_OBJECT_UM2
 
+    others = list(takewhile(is_run, slides))
     with flags.stdout_to_stderr():
         done = prediction.predict(
-            run,
-            slides,
+            [run, *others],
+            slides[len(others) :],
             out,
+            inference=inference,
+            flips=flips,
+            probabilities=probabilities,
+            roi=roi,
             mpp=mpp,
             slide_mpp=_resolutions(slide_mpp or []),
             min_area=MIN_OBJECT_UM2 if min_area is None else min_area,
             device=device,
+            gpus=gpus,
+            jobs=jobs,
             plugins=plugins or (),
         )
     if as_json:
         failures = [{"slide": path, "message": message} for path, message in done.failures.items()]
-        flags.print_json({"table": done.table, "slides": done.slides, "failures": failures})
+        flags.print_json(
+            {"table": done.table, "page": done.page, "slides": done.slides, "failures": failures}
+        )
     elif done.slides:
         names = [
             name
@@ -53,6 +82,8 @@ def predict(
         ]
         print(columns([names, *([str(row[name]) for name in names] for row in done.slides)]))
         say(f"Wrote {done.table}, and each slide's files beside it.")
+        if done.page:
+            say(f"Open {done.page} to see the overlays.")
     if done.failures:
         raise Exit(1)
 

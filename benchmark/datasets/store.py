@@ -144,7 +144,10 @@ class SlidePatches:
                 return truth.mask(patch)
         watch, reader = self._open()
         with watch:
-            return reader.read(self.grid.box(patch, view.zoom), view.size, view.size)
+            pixels = reader.read(self.grid.box(patch, view.zoom), view.size, view.size)
+        if slide.draft_for and reader.damage:
+            raise DamagedTileError
+        return pixels
 
     def _open(self) -> tuple[Watch, Slide]:
         self._reader = self._reader or (self.slide.watch_slide(), Slide(self.slide.entry.path))

@@ -51,16 +51,16 @@ class Outlines:
         self._shapes, self._values = shapes[drawn][order], values[drawn][order]
         self._tree = shapely.STRtree(self._shapes)
         self._foreground = self._shapes[(self._values != BACKGROUND) & (self._values != IGNORE)]
-        self._edges = cache(lambda index: _edges(self._shapes[index]))
-        self._region_edges = _edges(self._region) if self._region else None
+        self._edges = cache(lambda index: edges_of(self._shapes[index]))
+        self._region_edges = edges_of(self._region) if self._region else None
 
     def sample(self, xs: Floats, ys: Floats) -> Mask:
         """The value at each of the ascending level-0 coordinates: (len(ys), len(xs))."""
         mask = np.full((len(ys), len(xs)), self._unlabelled, np.uint8)
         for index in sorted(self._tree.query(shapely.box(xs[0], ys[0], xs[-1], ys[-1]))):
-            mask[_inside(self._edges(index), xs, ys)] = self._values[index]
+            mask[inside(self._edges(index), xs, ys)] = self._values[index]
         if self._region_edges is not None:
-            mask[~_inside(self._region_edges, xs, ys)] = IGNORE
+            mask[~inside(self._region_edges, xs, ys)] = IGNORE
         return mask
 
     def may_hold_foreground(self, boxes: Floats) -> NDArray[np.bool_]:
@@ -102,7 +102,7 @@ class Outlines:
                 self.not_drawn[f"markers outside any {self._classes[source]}"] += 1
 
 
-def _edges(geometry: BaseGeometry) -> Floats:
+def edges_of(geometry: BaseGeometry) -> Floats:
     """Rows x0, y0, x1, y1 of all ring segments, each running down the slide."""
     points, ring = shapely.get_coordinates(
         shapely.get_rings(shapely.get_parts(geometry)), return_index=True
@@ -111,7 +111,7 @@ def _edges(geometry: BaseGeometry) -> Floats:
     return np.where(edges[:, [1]] <= edges[:, [3]], edges, edges[:, [2, 3, 0, 1]]).T.copy()
 
 
-def _inside(edges: Floats, xs: Floats, ys: Floats) -> NDArray[np.bool_]:
+def inside(edges: Floats, xs: Floats, ys: Floats) -> NDArray[np.bool_]:
     """Scanline fill of valid geometry: a point is inside after an odd number of crossings."""
     x0, y0, x1, y1 = edges[:, (edges[1] <= ys[-1]) & (edges[3] > ys[0])]
     first = np.searchsorted(ys, y0)

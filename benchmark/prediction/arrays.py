@@ -1,7 +1,6 @@
 """Class probabilities for an image in memory, by way of the code that predicts slides."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,51 +10,53 @@ import torch
 from numpy.typing import NDArray
 
 from benchmark.console import say
+from benchmark.datasets.card import Card
 from benchmark.datasets.discovery.files import Entry
 from benchmark.datasets.indexing.cache import IndexedSlide, index_slide
 from benchmark.errors import UserError
-from benchmark.inference.trained import TrainedRun
 from benchmark.labels.class_map import BACKGROUND
-from benchmark.prediction.slides import card_of
+from benchmark.prediction.method import LoadedMethod
 from benchmark.scoring.predictor import Patch
 from benchmark.slides.grid import Grid, lattice
 from benchmark.slides.pyramid import Pixels
 from benchmark.slides.slide import Slide
 from benchmark.slides.tissue import TISSUE_MPP, find_tissue
-from benchmark.storage import key
 
 Probabilities = NDArray[np.float32]
 MIN_EDGE_TISSUE = 0.25
 
 
-def predict_array(run: TrainedRun, image: Pixels, mpp: float, skip_glass: bool) -> Probabilities:
+def predict_array(
+    model: LoadedMethod, image: Pixels, mpp: float, skip_glass: bool
+) -> Probabilities:
     """(classes, height, width). What lies in no patch is background."""
-    probabilities = np.zeros((run.config.classes, *image.shape[:2]), np.float32)
+    card = model.method.card()
+    probabilities = np.zeros((len(card.classes), *image.shape[:2]), np.float32)
     probabilities[BACKGROUND] = 1
     skip_glass &= min(image.shape[:2]) * mpp >= TISSUE_MPP  # Less is too little to judge.
-    skip_glass &= not run.record.cohort.all_tissue
+    skip_glass &= not card.all_tissue
     if skip_glass and not np.ptp(image):  # Blank, though it would be refused as a grey scan.
         return probabilities
     with TemporaryDirectory() as folder:
-        slide = _as_slide(run, image, mpp, Path(folder))
+        slide = _as_slide(card, image, mpp, Path(folder))
         grid = lattice(*slide.index.frame[:2], slide.index.step)
         if skip_glass:
             grid = grid.subset(_is_in(grid, slide.layout()[0]) | _is_cut_off_tissue(grid, slide))
         if not len(grid):
             say("Note: no tissue was found, so all is background. See skip_glass.", "yellow")
-        passes = [_on_grid(slide, grid)]
-        if skip_glass and run.config.reach and len(grid) > slide.index.patches:
+        passes = [slide.on(grid)]
+        if skip_glass and model.has_context and len(grid) > slide.index.patches:
             passes.append(slide)  # So that the added patches change no other patch's context.
-        for _, patches in run.predict(passes, lambda *_: None):
+        for _, patches in model.predict(passes, lambda *_: None):
             for patch in patches:
                 _paste(patch, probabilities)
     return probabilities
 
 
-def _as_slide(run: TrainedRun, image: Pixels, mpp: float, folder: Path) -> IndexedSlide:
+def _as_slide(card: Card, image: Pixels, mpp: float, folder: Path) -> IndexedSlide:
     tifffile.imwrite(path := folder / "image.tif", image, photometric="rgb", tile=(256, 256))
     entry = Entry("image", path, "", mpp=mpp, negative=True)
-    slide = index_slide(card_of(run.record, None), folder, entry)
+    slide = index_slide(card, folder, entry)
     if isinstance(slide, list):
         raise UserError(" ".join(each.message for each in slide).replace(str(path), "The image"))
     return slide
@@ -79,15 +80,6 @@ def _is_cut_off_tissue(grid: Grid, slide: IndexedSlide) -> NDArray[np.bool_]:
         inside = tissue[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
         found[patch] = inside.sum() > MIN_EDGE_TISSUE * inside.size
     return found
-
-
-def _on_grid(slide: IndexedSlide, grid: Grid) -> IndexedSlide:
-    name = key(slide.index.key, grid.cells.tolist())
-    changes = {"key": name, "pixels_key": name, "patches": len(grid)}
-    slide = replace(slide, index=slide.index.model_copy(update=changes))
-    table = np.hstack([grid.corners, grid.cells, np.zeros((len(grid), len(slide.card.classes)))])
-    slide.table().write([table] if len(grid) else [])
-    return slide
 
 
 def _paste(patch: Patch, probabilities: Probabilities) -> None:

@@ -1,16 +1,24 @@
 """The slides among the files and folders that `predict` is given."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
 from benchmark.errors import UserError
-from benchmark.prediction.folder import SUFFIXES
-from benchmark.scoring.results import RECORD_FILE
+from benchmark.prediction.exports import SUFFIXES
+from benchmark.scoring.results import RECORD_FILE, WEIGHTS_FILE
 from benchmark.slides.files import group_slides
 from benchmark.slides.slide import SLIDE_SUFFIXES
+
+
+def is_run(path: Path) -> bool:
+    """An unfinished one counts too, or it would pass for a folder without slides, and an ensemble
+    would lack a member."""
+    is_named_so = re.fullmatch(r"seed\d+-[0-9a-f]{20}", path.name)
+    return bool(is_named_so) or any((path / name).exists() for name in (RECORD_FILE, WEIGHTS_FILE))
 
 
 def find_slides(given: Iterable[Path]) -> list[Path]:
@@ -19,8 +27,8 @@ def find_slides(given: Iterable[Path]) -> list[Path]:
     files: list[Path] = []
     seen: set[Path] = set()
     for path in given:
-        if (path / RECORD_FILE).exists():
-            raise UserError(f"{path} is a second run. Give one; `status` shows each row's folder.")
+        if is_run(path):
+            raise UserError(f"{path} is a run among the slides. Give all runs first.")
         files += _walk(path, seen) if path.is_dir() else [path]
     slides: dict[Path, Path] = {}
     for _, group in groupby(files, lambda file: file.parent):

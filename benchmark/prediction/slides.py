@@ -1,32 +1,39 @@
-"""`predict`: from a trained run and new slides to masks, outlines and tables."""
+"""`predict`: from trained runs and new slides to masks, outlines, tables and a page."""
 
 import math
-import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmark.console import ProgressCallback, meter, say
 from benchmark.datasets.card import Card
 from benchmark.datasets.discovery.files import Entry
-from benchmark.datasets.indexing.cache import index_slide, slide_content
-from benchmark.datasets.indexing.measuring import lack_of_resolution, resolution
 from benchmark.datasets.naming import folded, slide_id
 from benchmark.errors import UserError
-from benchmark.inference.run_folder import check_can_predict, load_record
-from benchmark.inference.trained import TrainedRun
+from benchmark.parallel import Failure, Progress, can_fork, in_processes
+from benchmark.prediction.exports import Export
 from benchmark.prediction.finding import find_slides
-from benchmark.prediction.folder import Marker, OutputFolder
+from benchmark.prediction.folder import OutputFolder
+from benchmark.prediction.method import (
+    DEFAULT_INFERENCE,
+    Method,
+    Paths,
+    as_paths,
+    check_resolution,
+)
+from benchmark.prediction.pipeline import Outcomes, Pipeline, Task
+from benchmark.prediction.region import RegionFiles
 from benchmark.scoring.metrics import MIN_OBJECT_UM2
-from benchmark.scoring.results import RunRecord
-from benchmark.slides.slide import PLAUSIBLE_MPP, Slide
-from benchmark.storage import DIGESTS, DISK_FULL, ChangedError, fingerprint, key, lock
+from benchmark.scoring.names import Inference
+from benchmark.storage import lock
 from benchmark.text import first_few
-from benchmark.training.device import choose_devices
+from benchmark.training.device import Device, choose_devices
 
 
 @dataclass
@@ -35,141 +42,114 @@ class Prediction:
     slides: list[dict[str, Any]] = field(default_factory=list)
     """The rows of `table` for the slides that were asked for."""
     failures: dict[Path, str] = field(default_factory=dict)
+    page: Path | None = None
 
 
 def predict(
-    run: Path | str,
-    slides: Iterable[Path | str] | Path | str,
+    run: Paths,
+    slides: Paths,
     out: Path | str,
     *,
+    inference: Inference | None = None,
+    flips: bool = False,
+    probabilities: bool = False,
+    roi: Path | str | None = None,
     mpp: float | None = None,
     slide_mpp: Mapping[str, float] | None = None,
     min_area: float = MIN_OBJECT_UM2,
     device: str | None = None,
-    plugins: Sequence[Path | str] = (),
+    gpus: str | None = None,
+    jobs: int | None = None,
+    plugins: Paths = (),
 ) -> Prediction:
     """Segment `slides` (files, or folders of them) and write each one's results to `out`.
 
+    `run` is a run's folder, or several for an ensemble. `inference` is "blend", unless `out` holds
+    predictions of another kind. `roi` is one slide's outline file, or a folder with one for each.
     `mpp` serves the slides that state no resolution, and `slide_mpp` overrides those of the
     slides that it names. Objects under `min_area` µm² stay in the mask and the GeoJSON, but are
     not counted. A slide that fails does not stop the rest.
     """
     if not 0 <= min_area < math.inf:
         raise UserError(f"--min-area {min_area:g} is no area. Give a number of µm², 0 or more.")
-    record = load_record(Path(run))
-    check_can_predict(Path(run), record)
-    card = card_of(record, mpp)
-    entries = _entries([slides] if isinstance(slides, Path | str) else slides, card)
-    entries = _with_resolutions(entries, slide_mpp or {}, card)
-    if record.notice:
-        say(record.notice, "bold yellow")
+    if jobs is not None and jobs < 1:
+        raise UserError(f"--jobs {jobs} is too few. Give 1 or more.")
+    method = Method.of(run, inference or DEFAULT_INFERENCE, flips, plugins)
+    card, out = method.card(mpp), Path(out).expanduser()
+    entries = _with_resolutions(_entries(slides, card), slide_mpp or {}, card)
+    names = [entry.id for entry in entries]
+    regions = None if roi is None else RegionFiles(Path(roi).expanduser(), names, card)
+    devices = choose_devices(device, method.is_small, jobs, gpus)
+    if not (jobs or gpus or can_fork()):  # New interpreters are slow to start.
+        devices = devices[:1]
 
-    @cache
-    def trained() -> TrainedRun:
-        [chosen, *_] = choose_devices(device, record.scale == "demo")
-        return TrainedRun(Path(run), chosen, [Path(each) for each in plugins])
-
-    with lock(OutputFolder.markers_in(Path(out)) / "all"), meter() as progress:
-        folder = OutputFolder(Path(out), record.key)
-        result, scratch = Prediction(folder.table), folder.markers_in(folder.path) / "cache"
-
-        for number, entry in enumerate(entries):
-            progress.show("Slides", number, len(entries))
-            row = None
-            with _recording_failure(entry, result):
-                marker = _marker(entry, record, mpp, min_area, scratch)
-                row = folder.finished(entry.id, marker)
-            if not row and entry.path not in result.failures:
-                model = trained()  # A failure here is not the slide's, so it stops the command.
-                with _recording_failure(entry, result), _emptying(scratch):
-                    report = progress.callback(entry.id)
-                    row = _segment(model, card, entry, marker, folder, scratch, report)
-                progress.hide(entry.id)
-            if row:
-                result.slides.append(row)
-        folder.write_table()
+    with lock(OutputFolder.markers_in(out) / "all"):
+        folder = OutputFolder(out)
+        if not inference and (kept := folder.inference) and kept != method.inference:
+            say(f"Note: the inference is {kept}, as for the slides that {out} holds.", "yellow")
+            method = replace(method, inference=kept)
+        folder.require_only(method)
+        task = Task(Export(method, min_area, probabilities), card, folder, regions)
+        outcomes = _segment(task, entries, devices[: len(entries)])
+        result, failures = Prediction(folder.table), {}
+        for entry in entries:
+            if isinstance(outcome := outcomes[entry.path], str):
+                result.failures[entry.path] = failures[entry.id] = outcome
+            else:
+                result.slides.append(outcome)
+        result.page = folder.write_summaries(method, failures)
     return result
 
 
-@contextmanager
-def _recording_failure(entry: Entry, result: Prediction) -> Iterator[None]:
-    try:
-        yield
-    except (UserError, OSError) as error:
-        if isinstance(error, OSError) and error.errno in DISK_FULL:
-            raise
-        result.failures[entry.path] = str(error)
-        say(f"Failed: {entry.id}. {error}", "red")
+def _segment(task: Task, entries: Sequence[Entry], devices: Sequence[Device]) -> Outcomes:
+    """With several devices, each has a process, which takes further slides as it gets free."""
+    if len(devices) == 1:
+        with meter() as progress:
+            return Pipeline(task, devices[0], entries).run(
+                lambda done, name="": progress.show("Slides", done, len(entries), name)
+            )
+    outcomes: Outcomes = {}
+    done = [0.0] * len(devices)
+    task.scratch.mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=task.scratch) as claims:
+        workers = [partial(_work, task, entries, devices, Path(claims))] * len(devices)
+        forks = devices[0].name == "cpu" and can_fork()
+        messages = in_processes(workers, range(len(devices)), "fork" if forks else "spawn")
+        opening = list(islice(messages, 1))  # The workers start before the meter's thread does.
+        with closing(messages), meter() as progress:
+            for worker, message in chain(opening, messages):
+                if isinstance(message, Failure):
+                    raise message.error()
+                if isinstance(message, Progress):
+                    done[worker] = message.done
+                    progress.show("Slides", sum(done), len(entries), message.detail)
+                else:
+                    outcomes |= message
+    return outcomes
 
 
-@contextmanager
-def _emptying(scratch: Path) -> Iterator[None]:
-    """Empty the cache after a slide, except for the slides' hashes."""
-    try:
-        yield
-    finally:
-        for folder in set(scratch.glob("*")) - {scratch / DIGESTS}:
-            shutil.rmtree(folder)
-
-
-def _marker(
-    entry: Entry, record: RunRecord, fallback: float | None, min_area: float, scratch: Path
-) -> Marker:
-    # Hashed first, so that an edit from here on cannot match the check.
-    content = slide_content(entry.path, scratch)
-    with Slide(entry.path) as slide:
-        if not (mpp := resolution(slide, entry.mpp, fallback)):
-            option = f"--slide-mpp {entry.id}=MPP" if slide.mpp_conflict else "--mpp"
-            raise UserError(f"{lack_of_resolution(slide)} Give its µm/px with {option}.")
-    return Marker(
-        run=record.key,
-        fingerprint=fingerprint(entry.path),
-        content=content,
-        place=key(str(entry.path.resolve()), entry.path.stat().st_size),
-        mpp=mpp,
-        min_area=min_area,
-    )
-
-
-def _segment(
-    run: TrainedRun,
-    card: Card,
-    entry: Entry,
-    marker: Marker,
-    folder: OutputFolder,
-    scratch: Path,
+def _work(
+    task: Task,
+    entries: Sequence[Entry],
+    devices: Sequence[Device],
+    claims: Path,
+    worker: int,
     report: ProgressCallback,
-) -> dict[str, Any]:
-    record = run.record
-    model = f"{record.title}, seed {record.seed}, trained on {record.cohort.title}."
-    slide = index_slide(card, scratch, entry)
-    problems = slide if isinstance(slide, list) else slide.index.problems
-    if isinstance(slide, list) or any(problem.blocking for problem in problems):
-        raise UserError(" ".join(problem.message for problem in problems if problem.blocking))
-    if slide.index.content != marker.content:
-        raise ChangedError(entry.path)
-    for problem in problems:
-        say(f"Note: {problem}", "yellow")
-    patches = (patch for _, each in run.predict([slide], report) for patch in each)
-    return folder.write(slide, patches, marker, " ".join(filter(None, [model, record.notice])))
+) -> Outcomes:
+    def claimed() -> Iterator[Entry]:
+        """A slide of its own, and then any for which it is the first to make a file."""
+        yield entries[worker]
+        for number in range(len(devices), len(entries)):
+            with suppress(FileExistsError):
+                (claims / str(number)).touch(exist_ok=False)
+                yield entries[number]
+
+    report(0)
+    return Pipeline(task, devices[worker], claimed()).run(report)
 
 
-def card_of(record: RunRecord, mpp: float | None) -> Card:
-    """The card for new slides: the run's classes and patches, and `mpp` where they state none."""
-    if mpp is not None:
-        check_resolution("--mpp", mpp)
-    keys = record.cohort.model_dump(include={"name", "classes", "mpp", "patch_size", "all_tissue"})
-    return Card(**keys, slide_mpp=mpp, slides=(), labels=(), root=Path(), file=Path())
-
-
-def check_resolution(option: str, mpp: float) -> None:
-    low, high = PLAUSIBLE_MPP
-    if not low <= mpp <= high:
-        raise UserError(f"{option} {mpp:g} is not between {low} and {high} µm/px.")
-
-
-def _entries(slides: Iterable[Path | str], card: Card) -> list[Entry]:
-    if not (paths := find_slides(map(Path, slides))):
+def _entries(slides: Paths, card: Card) -> list[Entry]:
+    if not (paths := find_slides(as_paths(slides))):
         raise UserError("No slide was given, or found in the folders given.")
     entries = [Entry(slide_id(p.absolute().name, card), p, "", negative=True) for p in paths]
     counts = Counter(folded(entry.id) for entry in entries)

@@ -27,6 +27,8 @@ MAX_FILLED_HOLE_PIXELS = 256
 class Tissue(NamedTuple):
     mask: NDArray[np.bool_]
     """At `TISSUE_MPP`. The patch grid is laid on it."""
+    coverage: NDArray[np.float32]
+    """How much of each of its pixels is tissue."""
     area_mm2: float
     pen_mm2: float = 0.0
     """Pen on bare glass, which is in neither the mask nor the area."""
@@ -54,13 +56,14 @@ def find_tissue(slide: Slide, mpp: float) -> Tissue:
     def mm2(region: Pixels) -> float:
         return float(np.einsum("y,yx,x", rows, region, columns)) * (TISSUE_MPP / 1000) ** 2
 
-    return Tissue(mask, mm2(_coverage(mask, hsv)), mm2(pen & ~mask))
+    coverage = _coverage(mask, hsv)
+    return Tissue(mask, coverage, mm2(coverage), mm2(pen & ~mask))
 
 
 def all_tissue(slide: Slide, mpp: float) -> Tissue:
     """The whole of an image as tissue, however pale."""
     mask = np.ones(slide.overview_shape(TISSUE_MPP / mpp), bool)
-    return Tissue(mask, slide.width * slide.height * (mpp / 1000) ** 2)
+    return Tissue(mask, mask.astype(np.float32), slide.width * slide.height * (mpp / 1000) ** 2)
 
 
 def _tidy(stained: Mask) -> Mask:

@@ -27,6 +27,7 @@ from support.files import (
     write,
     write_slide,
 )
+from support.predicting import export
 
 from benchmark import load_model
 from benchmark.datasets.card import find_card
@@ -36,7 +37,6 @@ from benchmark.errors import UserError
 from benchmark.inference.external import ExternalModel, score_predictions
 from benchmark.prediction import predict
 from benchmark.prediction.evaluation import evaluate, held_out_cohort
-from benchmark.prediction.folder import export
 from benchmark.scoring.metrics import mean_scores
 from benchmark.scoring.predictor import Patch
 from benchmark.scoring.results import Result
@@ -82,7 +82,9 @@ def test_a_copied_run_gives_its_stored_counts_and_files_that_agree(
     root, run, stored = trained
     slides, out = [root / f"slides/{name}.tif" for name in stored.counts], tmp_path / "out"
     no_hub = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
-    rows = cli("predict", run, *slides, "--out", out, "--json", env=no_hub).json["slides"]
+    rows = cli(
+        "predict", run, *slides, "--out", out, "--inference", "grid", "--json", env=no_hub
+    ).json["slides"]
     scored = cli(
         "score", "--data", root, "--predictions", out, "--workdir", workspace.root, "--json"
     )
@@ -122,7 +124,8 @@ def test_an_array_is_predicted_as_its_slide_is_with_context_or_a_wide_view(train
     run = trained[1].with_name(name)
     plugins = list(run.glob("plugin/*.py"))
     pixels = canvas(800, 512, boxes=[((200, 100, 400, 300), PURPLE)])
-    predict(run, write_slide(tmp_path / "a.tif", pixels), tmp_path, min_area=0, plugins=plugins)
+    slide = write_slide(tmp_path / "a.tif", pixels, factors=[1])  # An array has no coarser level.
+    predict(run, slide, tmp_path, min_area=0, plugins=plugins)
     mask = tifffile.imread(tmp_path / "a_mask.tif")[:, :768]  # It leaves out the last 32 px.
     probabilities = load_model(run, plugins=plugins).predict(pixels, mpp=1)[..., :768]
     assert 0 < mask.mean() < 1
@@ -187,7 +190,7 @@ def test_exports_of_a_known_mask(root, workspace, tmp_path):
         for n, m in enumerate(masks)
     )
     slide = replace(slide, index=slide.index.model_copy(update={"frame": moved}))
-    row = export(slide, known, 0, "A model.", tmp_path)
+    row = export(slide, known, 0, tmp_path)
 
     assert (row["sel-TLS_area_mm2"], row["e-TLS_count"], row["has_mature_tls"]) == (0.0096, 1, True)
     assert row["all_per_mm2_of_tissue"] == pytest.approx(2 / (0.384 * 0.256))
@@ -216,7 +219,7 @@ def test_specks_are_not_counted_but_the_geojson_still_gives_back_the_mask(
     patch = Patch(
         SlidePatches(slide, "tissue").grid.box(0), mask, mask, lambda: np.ones((1, *mask.shape))
     )
-    assert export(slide, [patch], 2000, "A model.", tmp_path)["all_count"] == 1
+    assert export(slide, [patch], 2000, tmp_path)["all_count"] == 1
     features = json.loads((tmp_path / "s0.geojson").read_text("utf-8"))["features"]
     kinds = [each["properties"]["objectType"] for each in features]
     assert kinds == ["annotation", "detection", "detection"]

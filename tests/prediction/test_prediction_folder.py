@@ -4,7 +4,6 @@ import csv
 import json
 import shutil
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from support.files import (
     write,
     write_slide,
 )
+from support.predicting import STORED, purple_run
 
 from benchmark.errors import UserError
 from benchmark.prediction import predict
@@ -25,18 +25,10 @@ from benchmark.prediction.finding import find_slides
 from benchmark.prediction.table import write_table
 from benchmark.storage import fingerprint, sha256
 
-STORED = Path(__file__).parents[1] / "stored/format1"
-
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """The stored run, whose model finds purple, under a name that no other test registers."""
-    [stored] = STORED.glob("runs/mine/tiny/*")
-    folder = shutil.copytree(stored, tmp_path_factory.mktemp("stored") / "run")
-    plugin, record = folder / "plugin/tiny.py", folder / "run.json"
-    write(plugin, plugin.read_text("utf-8").replace('"tiny"', '"purple"'))
-    write(record, json.dumps(json.loads(record.read_bytes()) | {"model": "purple", "plugin": None}))
-    return folder
+    return purple_run(tmp_path_factory.mktemp("stored") / "run")
 
 
 @pytest.fixture

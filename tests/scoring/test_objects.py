@@ -119,12 +119,23 @@ def test_outlines_are_valid_and_hold_exactly_their_objects_pixels(seed, smoothin
         region.tobytes(): (stage, sureness[region].mean())
         for region, stage in whole_objects(mask, 0)
     }
+
+    def shape(polygons):
+        found = shapely.MultiPolygon(
+            [(shell / 2, [h / 2 for h in holes]) for shell, *holes in polygons]
+        )
+        assert found.is_valid
+        return found
+
     for each in tracer.objects():
-        assert each.outline.is_valid and each.outline.geom_type == "Polygon"
-        painted = each.stage * shapely.contains_xy(each.outline, xs, ys)
-        for value, part in each.minorities.items():
-            painted[shapely.contains_xy(part, xs, ys)] = value
+        inside = shapely.contains_xy(shape([each.outline]), xs, ys)
+        for ring in each.outline:  # No corner lies on a straight line.
+            before, after = ring - np.roll(ring, 1, 0), np.roll(ring, -1, 0) - ring
+            assert (before[:, 0] * after[:, 1] != before[:, 1] * after[:, 0]).all()
+        assert each.centroid == pytest.approx([xs[inside].mean(), ys[inside].mean()])
+        painted = each.stage * inside
+        for value, parts in each.minorities.items():
+            painted[shapely.contains_xy(shape(parts), xs, ys)] = value
         np.testing.assert_array_equal(painted, mask * (painted > 0))
-        inside = shapely.contains_xy(each.outline, xs, ys)
         assert (each.stage, each.confidence) == pytest.approx(expected.pop(inside.tobytes()))
     assert not expected

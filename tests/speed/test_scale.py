@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from support import invented
 from support.files import CARD, feature, geojson, make_cohort, square, write, write_sparse_slide
+from support.predicting import export
 
 from benchmark.datasets.card import find_card
 from benchmark.datasets.discovery.files import Entry
 from benchmark.datasets.indexing.cache import index_slide
 from benchmark.inference.trained import TrainedRun
-from benchmark.prediction.folder import export
 from benchmark.training.device import choose_devices
 
 
@@ -106,7 +106,7 @@ def test_exports(benchmark, trained, tmp_path, stage):
         for _, patches in run.predict([slide], lambda _: None):
             marked = (p._replace(prediction=disc * (n % 16 == 0)) for n, p in enumerate(patches))
             found = (
-                export(slide, marked, 0, "", tmp_path)["all_count"]
+                export(slide, marked, 0, tmp_path)["all_count"]
                 if stage != "inference"
                 else len(list(marked))
             )

@@ -124,7 +124,7 @@ def index_slide(
     """The slide's index, or the problems that prevent one.
 
     With `draft`, a slide that is not known yet has its tiles tested only when its patches are
-    stored. Nothing but `fill_slide` may read such a slide, and no run may be keyed by it.
+    read, which raises `DamagedTileError` if one fails. No run may be keyed by such a slide.
     """
     try:
         checked = (replace(file, checked=_label_digest(file, cache)) for file in entry.labels)
