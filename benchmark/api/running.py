@@ -9,13 +9,20 @@ from benchmark.api.results import data_frame
 from benchmark.api.state import api_call
 from benchmark.console import say
 from benchmark.errors import UserError
-from benchmark.execution.launch import Executor, launch, store_experiment, unfinished
+from benchmark.execution.launch import (
+    Executor,
+    check_added_rows,
+    launch,
+    store_experiment,
+    unfinished,
+)
 from benchmark.execution.local import Local
 from benchmark.execution.site import read_site
 from benchmark.execution.slurm import Slurm
 from benchmark.experiment.options import RunOptions
 from benchmark.experiment.plan import make_plans
 from benchmark.experiment.suite import find_suite
+from benchmark.leaderboard.rows import add_rows
 from benchmark.recipes import RecipeName
 from benchmark.reporting.experiments import check_name
 from benchmark.reporting.records import Record, failure_records, table_records
@@ -146,6 +153,7 @@ def run(
     workspace, chosen_suite = Workspace.at(workdir, cache), find_suite(str(suite))
     executor = _executor(options.scale, device, jobs, gpus, slurm)
     plans = make_plans(str(suite), options, workspace)
+    check_added_rows(plans)
     if isinstance(executor, Local) and (left := unfinished(plans)):
         if options.scale == "paper" and not all(each.is_trained for each in left):
             choose_devices(device, False, jobs, gpus, trains_at_paper_scale=True)
@@ -156,9 +164,9 @@ def run(
     tables = launch(plans, executor)
     # Again, for the rows that other commands have filled in since.
     experiment = store_experiment(chosen_suite, plans, name).with_results()
-    files = write_report(
-        experiment.name, chosen_suite.title, experiment.tables, workspace, force=False
-    )
+    add_rows([*tables, *experiment.tables])
+    force = any(table.add for table in tables)  # An entry can change under its name.
+    files = write_report(experiment.name, chosen_suite.title, experiment.tables, workspace, force)
     if (results := Results(experiment.name, tables, files)).failures:
         raise RunsFailedError(results)
     return results

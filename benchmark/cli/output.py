@@ -43,4 +43,8 @@ def report_scored(
     tables = experiment.tables
     show(tables, write_report(experiment.name, title, tables, workspace), as_json)
     if not as_json:
-        say("\n".join(f"Counts for `leaderboard add`: {folder}" for folder, _ in scored))
+        say(
+            "\n".join(
+                f"Counts for `leaderboard add` and `report --add`: {folder}" for folder, _ in scored
+            )
+        )

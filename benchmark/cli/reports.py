@@ -11,6 +11,7 @@ from benchmark.errors import UserError
 from benchmark.text import columns, first_few
 
 if TYPE_CHECKING:
+    from benchmark.experiment.suite import Suite
     from benchmark.reporting.experiments import Experiment
     from benchmark.scoring.results import HeldOut
 
@@ -25,18 +26,36 @@ def report(
     name: flags.Name = None,
     scale: StoredScale = None,
     validate_only: flags.ValidateOnly = False,
+    boards: Annotated[
+        list[Path] | None,
+        Option("--board", help="Take the rows from this board's entries, not runs. Repeatable."),
+    ] = None,
+    add: Annotated[
+        list[Path] | None,
+        Option(help="Add rows: a folder of results, an entry or a board. Repeatable."),
+    ] = None,
+    compare: Annotated[
+        list[str] | None,
+        Option(metavar="'A against B'", help="Test only these comparisons. Repeatable."),
+    ] = None,
     authors_labels: flags.AuthorsLabels = None,
     workdir: flags.Workdir = flags.WORKDIR,
     as_json: flags.Json = False,
 ) -> None:
-    """Render a report again, from stored results alone."""
+    """Render a report from stored results, or from a board's entries."""
     from benchmark.cli import output
+    from benchmark.leaderboard.rows import add_rows
     from benchmark.reporting.report import write_report
-    from benchmark.reporting.results_table import check_declared
+    from benchmark.reporting.results_table import check_declared, compare_only
     from benchmark.workspace import Workspace
 
     workspace, declared = Workspace.at(workdir), flags.names(authors_labels)
-    experiment = _stored_experiment(suite, name, workdir, scale, validate_only)
+    if boards and validate_only:
+        raise UserError("A board has only test slides. Leave out --validate-only or --board.")
+    if boards:
+        experiment = _board_experiment(suite, name, workdir, scale, boards)
+    else:
+        experiment = _stored_experiment(suite, name, workdir, scale, validate_only)
     if deleted := experiment.deleted_runs:
         raise UserError(
             f"{workspace.report(experiment.name)} is left as it is, since finished runs of it are "
@@ -49,6 +68,8 @@ def report(
         experiment.store(workspace)
     for table in tables:
         table.authors_labels += declared
+    add_rows(tables, add or ())
+    compare_only(compare or (), tables)
     output.show(tables, write_report(experiment.name, experiment.title, tables, workspace), as_json)
 
 
@@ -123,19 +144,48 @@ def score(
 def _stored_experiment(
     suites: str, name: str | None, workdir: Path, scale: str | None, validate_only: bool
 ) -> "Experiment":
-    from benchmark.experiment.suite import find_suite
     from benchmark.reporting.experiments import latest_experiment, named_experiment
     from benchmark.workspace import Workspace
 
     workspace = Workspace.at(workdir)
     if name:
         return named_experiment(name, workspace).with_results()
-    found = [find_suite(each.strip()) for each in suites.split(",")]
-    parts = {table.name: table for each in found for table in each.parts}
-    names = [each.name for each in found]
-    title = found[0].title if len(found) == 1 else f"Suites {', '.join(names)}"
+    joined, title, parts = _suites(suites)
     subset: HeldOut | None = "validation" if validate_only else None
-    experiment = latest_experiment("+".join(names), title, list(parts), workspace, scale, subset)
-    for table in experiment.tables:  # The study's folder may have moved.
-        table.study = parts[table.suite].study
+    experiment = latest_experiment(joined, title, list(parts), workspace, scale, subset)
+    for table in experiment.tables:  # The suite's file may have moved, or been edited.
+        suite = parts[table.suite]
+        table.study, table.add = suite.study, list(suite.add)
+        table.comparisons = list(suite.comparisons)
     return experiment.with_results()
+
+
+def _board_experiment(
+    suites: str,
+    name: str | None,
+    workdir: Path,
+    scale: flags.ScaleChoice | None,
+    boards: list[Path],
+) -> "Experiment":
+    """It is never stored, since it has no runs."""
+    from benchmark.api.board_tables import board_tables
+    from benchmark.reporting.experiments import Experiment, check_name, require_no_experiment
+    from benchmark.workspace import Workspace
+
+    check_name(name)
+    joined, title, parts = _suites(suites)
+    tables = board_tables(list(parts.values()), boards, scale.value if scale else None)
+    cohorts = dict.fromkeys(column.name for table in tables for column in table.columns)
+    name = name or f"{joined}-board-{'+'.join(cohorts)}{tables[0].suffix}"
+    require_no_experiment(name, Workspace.at(workdir))
+    return Experiment(suite=joined, title=title, tables=tables, name=name)
+
+
+def _suites(names: str) -> tuple[str, str, dict[str, "Suite"]]:
+    """The name and the title of their report, and the suite of each of its tables."""
+    from benchmark.experiment.suite import find_suite
+
+    found = [find_suite(each.strip()) for each in names.split(",")]
+    own = [each.name for each in found]
+    title = found[0].title if len(found) == 1 else f"Suites {', '.join(own)}"
+    return "+".join(own), title, {table.name: table for each in found for table in each.parts}

@@ -14,6 +14,7 @@ from benchmark.experiment.config import Run
 from benchmark.experiment.plan import Plan
 from benchmark.experiment.search import candidates_of
 from benchmark.experiment.suite import Suite
+from benchmark.leaderboard.rows import require_fit, stored_rows
 from benchmark.parallel import Failure
 from benchmark.reporting.experiments import Experiment, experiments
 from benchmark.reporting.results_table import (
@@ -23,6 +24,7 @@ from benchmark.reporting.results_table import (
     RunEntry,
     read_failure,
 )
+from benchmark.scoring.cohorts import describe_cohort
 from benchmark.scoring.results import FAILURE_FILE, HeldOut, demo_notice
 from benchmark.text import counted
 
@@ -52,6 +54,16 @@ def store_experiment(suite: Suite, plans: Sequence[Plan], name: str | None) -> E
     asked.tables = [empty_table(plan.with_other_rows(started)) for plan in plans]
     asked.store(workspace, name)
     return asked
+
+
+def check_added_rows(plans: Sequence[Plan]) -> None:
+    """Refuse, before anything is trained, a stored row that will not fit its table."""
+    for plan in (each for each in plans if each.suite.add and each.cohorts):
+        table, described = empty_table(plan), map(describe_cohort, plan.cohorts)
+        cohorts = [each.pooled() if each.folds else each for each in described]
+        for path in table.add:
+            for row in stored_rows(path, table.subset):
+                require_fit(row, table, cohorts)
 
 
 def launch(plans: Sequence[Plan], executor: Executor) -> list[ResultsTable]:
@@ -144,6 +156,7 @@ def empty_table(plan: Plan) -> ResultsTable:
         across=plan.suite.across,
         authors_labels=list(options.authors_labels),
         comparisons=list(plan.suite.comparisons),
+        add=list(plan.suite.add),
         columns=columns,
         rows=rows,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from benchmark.reporting.caveats import patients_remark, resampled
 from benchmark.reporting.comparisons import Analysis, nearest_to_default, pairs_table
-from benchmark.reporting.document import Table, line
+from benchmark.reporting.document import Record, Table, line
 from benchmark.reporting.pairs import Pair, correct
 from benchmark.reporting.published import obstacles, other_settings, study_of
 from benchmark.reporting.results_table import Column, ResultsRow
@@ -32,9 +32,15 @@ class Verdict:
     """Why it cannot be supported, whatever the scores."""
     is_comparable: bool = True
 
-    @property
-    def dataset(self) -> str | None:
-        return self.comparisons[0].column.name if self.comparisons else None
+    def record(self, scope: Scope) -> Record:
+        return {
+            "claim": self.claim,
+            "cohort": self.comparisons[0].column.name if self.comparisons else None,
+            "scope": scope,
+            "verdict": self.outcome,
+            "comparable": int(self.is_comparable) if self.comparisons else None,
+            "reasons": ", ".join(self.reasons),
+        }
 
     @property
     def outcome(self) -> str:
@@ -86,13 +92,7 @@ def verdict_tables(judged: dict[Scope, list[Verdict]]) -> list[Table]:
             f"“On this cohort” marks runs that are not comparable with published ones.{caveats}"
         ),
         is_text=True,
-        data=[
-            {"claim": each.claim, "cohort": each.dataset, "scope": scope, "verdict": each.outcome}
-            | {"comparable": int(each.is_comparable) if each.comparisons else None}
-            | {"reasons": ", ".join(each.reasons)}
-            for scope, found in judged.items()
-            for each in found
-        ],
+        data=[each.record(scope) for scope, found in judged.items() for each in found],
     )
     effects = pairs_table(
         "effects",

@@ -9,6 +9,7 @@ from benchmark.reporting.document import Record, Table, line
 from benchmark.reporting.methods import scope_caption
 from benchmark.reporting.pairs import Pair, correct
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
+from benchmark.reporting.tables import place_of
 from benchmark.scoring.names import METRICS, SCOPES, Scope
 from benchmark.scoring.statistics import ONE_SEED, Interval, Sample, rank_intervals
 from benchmark.text import counted, first_few
@@ -16,6 +17,8 @@ from benchmark.text import counted, first_few
 DEFAULT_PAIRS = (
     "Each row is set against its backbone, else its model's default form, else the first row."
 )
+UNEVEN = 0.75
+"""A caption gives the effective number of patients if it is under this share of them."""
 MOST_EXPLAINED = 3
 """A caption says of so many gaps why they are not significant."""
 
@@ -72,8 +75,10 @@ class Analysis:
             ranked = list(zip(samples, rank_intervals(samples), strict=True))
             cells.append([_interval_cells(*each) for each in ranked])
             for row, each in zip(rows, ranked, strict=True):
-                place: Record = {"method": row.label, "cohort": column.name, "scope": scope}
-                data.append({**place, **_interval_record(*each)})
+                data.append({**place_of(row, column, scope), **_interval_record(*each)})
+        effective, uneven = samples[0].effective_patients, ""
+        if effective < UNEVEN * samples[0].patients:
+            uneven = f"; they count as {effective:.1f}, since some hold more of a class than others"
         has_one_seed = any(len(row.results(column.name)) == 1 for row in rows)
         return Table(
             f"{self.table.suite}-{column.name}-intervals",
@@ -85,8 +90,8 @@ class Analysis:
             ],
             caption=(
                 f"{scope_caption(self.table, None, column)} The 95% intervals count "
-                f"{self.table.noise}, with "
-                f"{patients_remark(self.table.cohort(column), self.table.subset)}. "
+                f"{self.table.noise}. Resampled: "
+                f"{patients_remark(self.table.cohort(column), self.table.subset)}{uneven}. "
                 "Rank and the standard deviation over seeds are of mF1."
                 + (f" {ONE_SEED}" if has_one_seed else "")
             ),

@@ -119,6 +119,13 @@ def check_name(name: str | None) -> None:
         raise UserError(f"--name {name!r}: use up to 80 letters, digits, '+', '_' and '-'.")
 
 
+def require_no_experiment(name: str, workspace: Workspace) -> None:
+    """For a report that has no runs, and so must not take the place of one that has."""
+    folder = workspace.report(name)
+    if any((folder / each).exists() for each in (EXPERIMENT_FILE, TABLE_FILE)):
+        raise UserError(f"{folder} holds the report of runs, and is kept. Choose another --name.")
+
+
 def load_experiment(name: str, workspace: Workspace) -> Experiment:
     """Load an experiment without its results, which `with_results` reads."""
     folder = workspace.report(name)

@@ -200,11 +200,9 @@ def _confusion_matrices(
     for row in filter(None, (analysis.table.backbone_of(best), best)):
         if results := row.results(column.name):
             pixels = np.sum([each.pooled("tissue") for each in results], axis=0)
-            objects = np.sum([np.sum(list(each.objects.values()), 0) for each in results], axis=0)
-            matrices += [
-                (row.label, "% of pixels", pixels, classes),
-                (row.label, "objects", objects, ["none", *classes[1:]]),
-            ]
+            matrices.append((row.label, "% of pixels", pixels, classes))
+            if objects := [matrix for each in results for matrix in each.objects.values()]:
+                matrices.append((row.label, "objects", np.sum(objects, 0), ["none", *classes[1:]]))
     return matrices
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmark.errors import UserError
-from benchmark.reporting.document import Table, line
+from benchmark.reporting.document import Record, Table, line
 from benchmark.reporting.methods import scope_caption
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
-from benchmark.reporting.tables import ranked_lines
-from benchmark.scoring.results import RunRecord
+from benchmark.reporting.tables import place_of, ranked_lines
+from benchmark.scoring.results import INFERENCE_FIELDS, RunRecord
 from benchmark.studies.study import Study, built_in_studies, built_in_suites, read_study
 from benchmark.text import first_few, format_settings
 
@@ -76,13 +76,18 @@ def beside_published(table: ResultsTable) -> Iterator[Table]:
     scores = {row.id: row.scores for row in published.rows}
     for column in (each for each in table.scored_columns if each.stands_for in published.datasets):
         start = published.datasets.index(column.stands_for) * len(published.metrics)
-        body, reasons = [], dict[str, None]()
-        for row in (each for each in table.rows if each.id in scores and each.results(column.name)):
+        body, data, reasons = [], list[Record](), dict[str, None]()
+        own = (each for each in table.rows if each.id in scores and not each.is_added)
+        for row in (each for each in own if each.results(column.name)):
             reasons |= dict.fromkeys(found := obstacles(study, table, column, row))
             cells: list[float | str] = []
             for metric, reported in zip(published.metrics, scores[row.id][start:], strict=False):
                 ours = row.score(column.name, study.scope, metric) or 0.0
                 cells += [reported, ours, "not comparable" if found else f"{ours - reported:+z.2f}"]
+                data.append(
+                    {**place_of(row, column, study.scope), "metric": metric, "published": reported}
+                    | {"here": ours, "difference": None if found else ours - reported}
+                )
             body.append(line(row.label, *cells))
         why = f" Not comparable, since {'; '.join(reasons)}." if reasons else ""
         yield Table(
@@ -91,6 +96,7 @@ def beside_published(table: ResultsTable) -> Iterator[Table]:
             [(metric, ["published", "here", "difference"]) for metric in published.metrics],
             body,
             caption=f"{scope_caption(table, study.scope, column)}{why} {study.comparison_note}",
+            data=data,
         )
 
 
@@ -114,10 +120,11 @@ def departures(study: Study, tables: list[ResultsTable]) -> list[str]:
     records = [pair for table in tables for pair in table.records]
     rows: dict[tuple[str, str], list[str]] = {}
     for row, record in records:
-        for name, value in other_settings(study, record).items():
+        for name, value in (other_settings(study, record) | record.inference_changes).items():
             rows.setdefault((name, format_settings({name: value})), []).append(row.label)
     for (name, setting), labels in rows.items():
-        is_general = len(labels) == sum(name in record.settings for _, record in records)
+        applies = (name in INFERENCE_FIELDS or name in record.settings for _, record in records)
+        is_general = len(labels) == sum(applies)
         where = "" if is_general else f", for {first_few(dict.fromkeys(labels))}"
         usual = str(study.settings.get(name, "the default")).lower()
         found.append(f"{setting} in place of {usual}{where}.")

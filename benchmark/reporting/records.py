@@ -14,7 +14,7 @@ from benchmark.scoring.metrics import (
     mean_of_present,
     mean_scores,
 )
-from benchmark.scoring.names import SCOPES
+from benchmark.scoring.names import CLASS_METRICS, SCOPES
 from benchmark.scoring.results import Result
 from benchmark.text import format_settings
 
@@ -53,6 +53,9 @@ def records(result: Result, folders: Sequence[Path], by: Level) -> Iterator[Reco
         "scale": run.scale,
         "demo": bool(result.notice),
         "settings": format_settings(run.brief_changes),
+        "inference": run.inference,
+        "flips": run.flips,
+        "members": len(run.members) or 1,
         "search": run.search and run.search.model_dump(),
         "encoder": run.encoder,
         "trained_on": run.cohort.name,
@@ -90,15 +93,7 @@ def _overall(counts: Counts, classes: Sequence[str]) -> Record:
 
 
 def _by_class(counts: Any, classes: Sequence[str]) -> Iterator[Record]:
-    names = (
-        "F1",
-        "IoU",
-        "precision",
-        "recall",
-        "correct_pixels",
-        "true_pixels",
-        "predicted_pixels",
-    )
+    names = (*CLASS_METRICS.values(), "correct_pixels", "true_pixels", "predicted_pixels")
     columns = [each.tolist() for each in (*class_scores(counts).values(), *class_totals(counts))]
     for name, *values in zip(classes, *columns, strict=True):
         yield {"class": name, **dict(zip(names, values, strict=True))}

@@ -113,7 +113,8 @@ def _section(analysis: Analysis, figures: Sequence["Chart"]) -> Iterator[Block]:
             yield analysis.pair_table()
         for column in table.scored_columns:
             yield from class_tables(table, column)
-        yield from (object_table(table, column) for column in table.scored_columns)
+        objects = (object_table(table, column) for column in table.scored_columns)
+        yield from (each for each in objects if each.body)
         if not all(record.is_external for _, record in table.records):
             yield Heading("Costs", 3)
             yield from (cost_table(table, column) for column in table.scored_columns)

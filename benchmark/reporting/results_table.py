@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, Field, PrivateAttr
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
-from benchmark.errors import UserError
+from benchmark.errors import UserError, explain
 from benchmark.reporting.caveats import method_caveats, resampled
 from benchmark.scoring.cohort_record import CohortRecord
 from benchmark.scoring.compact import compact
@@ -18,7 +18,7 @@ from benchmark.scoring.results import FAILURE_FILE, HeldOut, Result, RunRecord, 
 from benchmark.scoring.stored import DamagedError, Stored
 from benchmark.settings import ScaleName
 from benchmark.studies.comparison import Comparison, rows_called
-from benchmark.text import format_settings
+from benchmark.text import first_few, format_settings
 
 Cell = frozenset[Path]
 """The folders of the runs that one score of a table is made from."""
@@ -62,6 +62,8 @@ class ResultsRow(BaseModel):
     """Its label as its suite writes it, with no encoder or inference filled in."""
     is_added: bool = False
     """Whether it is a stored result or a board's entry, and not a row of the suite."""
+    is_from_board: bool = False
+    """If so, its results hold no objects, curves or pictures."""
     runs: list[RunEntry] = []
     _pooled: dict[tuple[str, int], Result] = PrivateAttr(default_factory=dict)
 
@@ -123,6 +125,8 @@ class ResultsTable(Stored):
     """The datasets whose labels the user has declared to be those of the study's authors."""
     comparisons: list[Comparison] = Field(default_factory=list)
     """Those that were asked for. Without any, each row gets one."""
+    add: list[Path] = Field(default_factory=list)
+    """Stored results and boards' entries that its suite adds as rows when it is rendered."""
     columns: list[Column]
     rows: list[ResultsRow]
 
@@ -252,6 +256,23 @@ def with_remark(label: str, remark: str) -> str:
     if not remark:
         return label
     return f"{label[:-1]}, {remark})" if label.endswith(")") else f"{label} ({remark})"
+
+
+def compare_only(asked: Sequence[str], tables: Sequence[ResultsTable]) -> None:
+    """Put `--compare` in place of the comparisons of each table that has the rows it names."""
+    try:
+        comparisons = list(map(Comparison.model_validate, asked))
+    except ValidationError as error:
+        raise UserError(f"--compare: {explain(error)}.") from None
+    for each in comparisons:
+        if not any(table.rows_of(each) for table in tables):
+            labels = first_few({row.label: 0 for table in tables for row in table.rows}, 40)
+            raise UserError(
+                f"--compare {str(each)!r}: no table has exactly one row of each name. "
+                f"The rows are: {labels}."
+            )
+    for table in tables:
+        table.comparisons = list(filter(table.rows_of, comparisons)) or table.comparisons
 
 
 def check_declared(authors_labels: Sequence[str], datasets: Sequence[str]) -> None:

@@ -10,5 +10,7 @@ SCOPE_MEANINGS: dict[Scope, str] = {
 }
 Metric = Literal["mF1", "mIoU", "mP", "mR"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
+CLASS_METRICS: dict[Metric, str] = {"mF1": "F1", "mIoU": "IoU", "mP": "precision", "mR": "recall"}
+"""What each is called for one class."""
 Inference = Literal["grid", "blend", "screen"]
 """Each patch by itself; overlapping windows; or those, only where a screen expects foreground."""

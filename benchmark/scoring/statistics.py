@@ -63,7 +63,7 @@ class Noise(NamedTuple):
         """Half an interval's width; over patients alone if the seeds' variance is unknown.
 
         Each variance has its own Student's t (Banerjee, 1961). Welch's single t covers as little
-        as 88% with two seeds, which often agree by chance.
+        as 87% with few seeds, which often agree by chance.
         """
         if not self.patients:
             return math.nan
@@ -104,15 +104,24 @@ class Sample:
         """Each seed's mF1."""
         return self._by_seed("mF1")
 
+    @cached_property
+    def effective_patients(self) -> float:
+        """Kish's number, by each class's pixels. It is lower if a few patients hold most of one."""
+        true = self.totals[0, :, 1]
+        held = true[:, true.any(axis=0)]
+        if not held.size:
+            return self.patients
+        return max(1 / float(np.square(held / held.sum(axis=0)).sum(axis=0).mean()), 2)
+
     def resampled(self, metric: Metric = "mF1") -> Scores:
-        """The mean over seeds, for each resample. Samples of one size share their resamples."""
+        """Each seed's score on each resample. Samples of one size share their resamples."""
         if metric not in self._resampled:
             draws, totals = _resamples(self.patients), self.totals
             rows = max(BLOCK // totals[:, 0].size, 1)
             flat, shape = totals.reshape(self.seeds, self.patients, -1), totals.shape[2:]
-            self._resampled[metric] = np.concatenate(
+            self._resampled[metric] = np.hstack(
                 [
-                    _score((block @ flat).reshape(self.seeds, -1, *shape), metric).mean(axis=0)
+                    _score((block @ flat).reshape(self.seeds, -1, *shape), metric)
                     for block in np.split(draws, range(rows, RESAMPLES, rows))
                 ]
             )
@@ -121,7 +130,7 @@ class Sample:
     def interval(self, metric: Metric = "mF1") -> Interval:
         """The mean over seeds and its 95% interval, which with one seed is over patients alone."""
         scores = self._by_seed(metric)
-        noise = Noise(_over_patients(self.resampled(metric), self.patients), _over_seeds(scores))
+        noise = Noise(_over_patients(self, self.resampled(metric)), _over_seeds(scores))
         value, margin = float(scores.mean()), noise.margin()
         return Interval(value, *np.clip([value - margin, value + margin], 0, 100).tolist())
 
@@ -164,7 +173,7 @@ class Difference(NamedTuple):
 
 def difference(first: Sample, second: Sample) -> Difference:
     """First minus second, on the same patients. Their numbers of seeds may differ."""
-    over_patients = _over_patients(first.resampled() - second.resampled(), first.patients)
+    over_patients = _over_patients(first, first.resampled(), -second.resampled())
     noise = Noise(over_patients, _over_seeds(first.by_seed, second.by_seed))
     # Rounded, or two equal methods that never vary would differ significantly in the last bit.
     return Difference(round(float(first.by_seed.mean() - second.by_seed.mean()), 9), noise)
@@ -246,10 +255,21 @@ def _score(totals: Scores, metric: Metric) -> Scores:
     return mean_of_present(score_of_totals(totals, metric))
 
 
-def _over_patients(resampled: Scores, patients: int) -> Variance | None:
-    if patients < 2:
+def _over_patients(sample: Sample, *terms: Scores) -> Variance | None:
+    """The variance of a sum of methods' means, each given as (seeds, resamples)."""
+    if sample.patients < 2:
         return None
-    return Variance(float(np.nanvar(resampled)) * patients / (patients - 1), patients - 1)
+    means = [each.mean(axis=0) for each in terms]
+    variance = float(np.nanvar(np.sum(means, axis=0)))
+    freedom = sample.effective_patients - 1
+    if min(map(len, terms)) > 1:
+        # One seed's luck with one patient is part of the variance over seeds, so it is taken out
+        # here, as in Obuchowski and Rockette's model of readers and cases. With few patients that
+        # would often leave nothing, so less is taken.
+        for each, mean in zip(terms, means, strict=True):
+            luck = float(np.nanvar(each - mean, axis=1).mean()) / (len(each) - 1)
+            variance -= luck * (1 - 1 / freedom)
+    return Variance(max(variance, 0) * (freedom + 1) / freedom, freedom)
 
 
 def _over_seeds(*methods: Scores) -> Variance | None:

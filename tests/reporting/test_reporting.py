@@ -169,7 +169,7 @@ def test_object_scores_are_pooled_over_slides():
     cells = object_table(scored, scored.columns[0]).body[0].cells
     tissue_cm2 = sum(sum(slide.truth["tissue"]) for slide in COHORT.slides.values()) / 1e8
     assert [cell.value for cell in cells] == pytest.approx(
-        ["140", 600 / 7, 600 / 7, 600 / 7, 500 / 6, 20 / tissue_cm2]
+        ["140", 600 / 7, 20 / tissue_cm2, 600 / 7, 600 / 7, 500 / 6]
     )
 
 

@@ -32,7 +32,32 @@ def methods(skills, seed=0, **design):
 def test_intervals_cover_and_tests_hold_their_level(name):
     found = rates(DESIGNS[name], trials=150)
     assert min(found["score"], found["difference"], found["rank"]) > 91
-    assert found["false verdicts"] < 8 and found["power"] > 25
+    assert max(found["false verdicts"], found["family"]) < 8 and found["power"] > 25
+
+
+def test_two_patients_do_not_make_false_verdicts():
+    rng, design = np.random.default_rng(0), Design(patients=2, training=(0, 0), interaction=0.2)
+    cohorts = (patients(rng, 2) for _ in range(300))
+    gaps = [difference(*(Sample(counts(rng, c, 1, design)) for _ in range(2))) for c in cohorts]
+    assert np.mean([gap.is_significant(10) for gap in gaps]) < 0.01
+
+
+def test_a_seeds_luck_with_a_patient_is_counted_once():
+    rng, design = np.random.default_rng(0), Design(patients=30, training=(0, 0), interaction=0.8)
+    gaps = []
+    for _ in range(300):
+        people = np.full((30, 3), 5000), np.zeros((30, 1))
+        gaps.append(difference(*(Sample(counts(rng, people, 1, design)) for _ in range(2))))
+    estimate = np.mean([sum(each.value for each in gap.noise) for gap in gaps])
+    assert estimate == pytest.approx(np.var([gap.value for gap in gaps]), rel=0.2)
+
+
+def test_patients_count_for_less_if_a_few_hold_most_of_a_class():
+    even = np.tile([[90, 10], [10, 90]], (1, 20, 1, 1))
+    uneven = even.copy()
+    uneven[:, 2:, 1] = 0
+    assert Sample(even).effective_patients == pytest.approx(20)
+    assert Sample(uneven).effective_patients == pytest.approx(2 / (1 / 20 + 1 / 2))
 
 
 def test_where_patients_are_all_alike_the_test_is_welchs():
@@ -109,7 +134,7 @@ def test_each_resample_is_scored_over_the_classes_of_its_own_truth(monkeypatch):
     matrices = np.random.default_rng(6).integers(1, 50, (5, 4, 4))
     matrices[:, 3] = matrices[1:, 2] = 0
     truth, prediction = np.indices((4, 4)).reshape(2, -1)
-    found, draws = Sample([matrices]).resampled(), statistics._resamples(5)
+    found, draws = Sample([matrices]).resampled()[0], statistics._resamples(5)
     assert 0 < np.mean(draws[::67, 0] == 0) < 1
     for score, synthetic in zip(found[::67], draws[::67], strict=True):
         labels, pixels = range(3 if synthetic[0] else 2), synthetic @ matrices.reshape(5, -1)

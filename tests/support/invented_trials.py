@@ -3,6 +3,7 @@
 `PYTHONPATH=tests python -m support.invented_trials` prints the table of docs/statistics.md.
 """
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ class Design(NamedTuple):
     interaction: float = 0.3
     """Of a trained model on one patient."""
     folds: int = 1
+    training_set: float = 0.0
+    """Of a method on one fold's training patients, whatever the seed."""
     collapse: float = 0.0
     """The share of trainings that end far worse than the rest."""
 
@@ -35,6 +38,8 @@ def counts(rng, people, skill, design=Design(), side=0):  # noqa: B008
     sizes, hardness = people
     seeds, models = design.seeds[side], (design.seeds[side], design.folds, 1)
     trained = rng.normal(0, design.training[side], models)
+    if design.training_set:
+        trained += rng.normal(0, design.training_set, models[1:])
     trained -= 1.5 * (rng.random(models) < design.collapse)
     luck = trained[:, np.arange(len(sizes)) % design.folds] + rng.normal(0, 0.3, sizes.shape)
     luck += rng.normal(0, design.interaction, (seeds, *sizes.shape))
@@ -53,7 +58,8 @@ def true_score(skill, design, side=0):
 
 def rates(design, trials):
     """How often the intervals of a score, a difference and a rank hold the truth, how often two
-    sets of seeds of one method differ significantly, and how often a real gap is found.
+    sets of seeds of one method differ significantly, how often any two of four sets do after
+    correction, and how often a real gap is found.
 
     The ranked methods are equal but for a hair, which is the hardest case.
     """
@@ -65,12 +71,14 @@ def rates(design, trials):
         first, second = (Sample(counts(rng, people, s, design, i)) for i, s in enumerate([1.8, 1]))
         twins = [Sample(counts(rng, people, 1.8, alike, 1)) for _ in range(3)]
         score, gap = first.interval(), difference(first, second)
+        pairs = list(combinations([first, *twins], 2))  # Holm's first step is Bonferroni's.
         found.append(
             {
                 "score": score.low <= better <= score.high,
                 "difference": gap.interval.low <= better - worse <= gap.interval.high,
                 "rank": rank_intervals([first, *twins])[0][0] == 1,
                 "false verdicts": difference(first, twins[0]).is_significant(),
+                "family": any(difference(*each).is_significant(len(pairs)) for each in pairs),
                 "power": gap.is_significant(),
             }
         )
@@ -82,12 +90,18 @@ DESIGNS = {
     "2 seeds": Design(seeds=(2, 2)),
     "5 seeds": Design(seeds=(5, 5)),
     "2 noisy seeds against 5 steady ones": Design(seeds=(2, 5), training=(0.3, 0.05)),
+    "3 noisy seeds against 3 steady ones": Design(training=(0.5, 0.05)),
+    "16 patients": Design(patients=16),
     "8 patients": Design(patients=8),
+    "3 patients": Design(patients=3, training=(0, 0)),
     "No training noise": Design(training=(0, 0), interaction=0),
     "Mostly training noise": Design(training=(0.5, 0.5)),
     "Mostly seed × patient noise": Design(training=(0.05, 0.05), interaction=0.8),
     "5 folds, 16 patients": Design(patients=16, folds=5, training=(0.3, 0.3)),
     "5 folds, 100 patients": Design(patients=100, folds=5, training=(0.3, 0.3)),
+    "5 folds, 100 patients, and the training set matters": Design(
+        patients=100, folds=5, training=(0.3, 0.3), training_set=0.3
+    ),
     "One training in five collapses": Design(collapse=0.2),
 }
 

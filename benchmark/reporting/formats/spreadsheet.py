@@ -47,10 +47,9 @@ def _field(value: float | str | None) -> str:
 
 def scores_as_csv(results: ResultsTable) -> str:
     """Both scopes of a table in one file."""
-    rows, notes = [], score_notes(results)
+    records, notes = list[Record](), score_notes(results)
     for scope in SCOPES:
-        table = score_table(results, scope)
         remarks = filter(None, [results.notice, scope_caption(results, scope), *notes])
-        ending = results.subset, results.scale, " ".join(remarks)
-        rows += [[name, scope, *cells, *ending] for name, cells in table.body + table.footer]
-    return csv_text([["method", "scope", *table.headings, "slides", "scale", "notes"], *rows])
+        ending = {"slides": results.subset, "scale": results.scale, "notes": " ".join(remarks)}
+        records += [{**each, **ending} for each in score_table(results, scope).data]
+    return _records_as_csv(records)
