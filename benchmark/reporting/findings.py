@@ -91,6 +91,10 @@ def _verdicts(analyses: Sequence[Analysis]) -> Iterator[str]:
             outcome += " here, in runs that are not comparable with published ones"
         remarks = [first.cohort] if has_cohorts else []
         remarks += first.reasons
+        pairs = list(zip(first.comparisons, second.comparisons, strict=True))
+        held = sum(all(p.is_significant and p.gap.value > 0 for p in both) for both in pairs)
+        if 0 < held < len(pairs):
+            remarks.append(f"shown in {held} of its {len(pairs)} comparisons")
         aside = f" ({', '.join(remarks)})" if remarks else ""
         claims.setdefault(outcome, []).append(f"“{first.claim}”{aside}")
     for outcome in sorted(claims, reverse=True):

@@ -115,7 +115,7 @@ def test_failed_runs_leave_the_others_standing(cli, root, workspace, tmp_path):
         "raises": "ZeroDivisionError: divis",
         "dies": "Its process ended with c",
     }
-    assert "| raises | failed | failed | failed | failed | not run |" in Path(
+    assert "| raises | failed | failed | failed | failed |\n" in Path(
         done.json["files"][1]
     ).read_text("utf-8")
 
