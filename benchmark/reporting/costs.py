@@ -1,32 +1,51 @@
 """What each row costs, with its frozen encoder."""
 
-from statistics import fmean
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from benchmark.reporting.document import Table, line
-from benchmark.reporting.results_table import Column, ResultsTable
+import numpy as np
+
+from benchmark.reporting.chart import Chart
+from benchmark.reporting.document import Record, Table, line
+from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
+from benchmark.reporting.series import Panels, Points, series_charts
+from benchmark.scoring.metrics import Scores, mean_of_present
 from benchmark.scoring.results import EncoderCost, RunRecord
 
+
+class Cost(NamedTuple):
+    title: str
+    column: str
+    """In the CSV file."""
+    unit: float
+
+
+COSTS = (
+    Cost("Parameters (millions)", "million_parameters", 1e6),
+    Cost("GFLOPs a patch", "gflops", 1e9),
+    Cost("Minutes a run", "minutes", 60),
+)
 PARTS = ["model", "encoder", "both"]
 NO_ENCODER = EncoderCost(parameters=0, flops=0, seconds=0)
-SCALES = {"Parameters (millions)": 1e6, "GFLOPs a patch": 1e9, "Minutes a run": 60}
 Parts = tuple[float | None, float | None]
 
 
 def cost_table(table: ResultsTable, column: Column) -> Table:
-    body, devices = [], dict[str, None]()
+    body, data, devices = [], list[Record](), dict[str, None]()
     for row in (each for each in table.rows if each.results(column.name)):
-        runs = [run.result.run for run in row.runs if run.result and run.dataset == column.name]
+        runs, costs = row.trainings(column.name), _mean_costs(row, column)
         devices |= dict.fromkeys(run.hardware.get("device", "(unknown)") for run in runs)
-        cells: list[str] = []
-        for costs, scale in zip(zip(*map(_costs, runs), strict=True), SCALES.values(), strict=True):
-            model, encoder = (_mean(part) for part in zip(*costs, strict=True))
-            both = None if model is None or encoder is None else model + encoder
-            cells += ["–" if x is None else _rounded(x / scale) for x in (model, encoder, both)]
-        body.append(line(row.label, *cells))
+        body.append(line(row.label, *map(_rounded, costs.flat)))
+        data += [
+            {"method": row.label, "cohort": column.name, "part": part}
+            | {cost.column: value for cost, value in zip(COSTS, values, strict=True)}
+            for part, values in zip(PARTS, costs.T, strict=True)
+        ]
     return Table(
         f"{table.suite}-{column.name}-costs",
         f"Costs: {column.title}",
-        [(title, PARTS) for title in SCALES],
+        [(cost.title, PARTS) for cost in COSTS],
         body,
         caption=(
             "The encoder is the frozen one whose features a model reads. FLOPs are of a forward "
@@ -34,7 +53,41 @@ def cost_table(table: ResultsTable, column: Column) -> Table:
             f"{', '.join(devices)}. The encoder's is for all the cohort's patches, estimated from "
             "a timed batch, and is spent once for all runs. “–” was not recorded."
         ),
+        data=data,
     )
+
+
+def cost_charts(table: ResultsTable) -> Iterator[Chart]:
+    totals = {
+        (id(row), column.name): _mean_costs(row, column)[:, -1]
+        for column in table.scored_columns
+        for row in table.rows
+        if row.results(column.name)
+    }
+    known = np.isfinite(list(totals.values()))
+    shown = np.flatnonzero(known.any(axis=0))
+
+    def points(row: ResultsRow, column: Column) -> Points:
+        costs = totals[id(row), column.name][shown]
+        score = row.score(column.name, "annotated", "mF1") or 0
+        return [(cost, score) for cost in costs] if np.isfinite(costs).any() else []
+
+    caption = (
+        "mF1 on annotated patches against cost, with any frozen encoder counted. Time is that of "
+        "one seed and fold, plus that of encoding the whole cohort. "
+        "Hollow markers have a context method."
+    )
+    if not known[:, shown].all():
+        caption += " A cost that was not wholly recorded is not drawn."
+    panels = Panels([(COSTS[each].title, "mF1 (%)") for each in shown], from_zero=True)
+    yield from series_charts(table, "cost", caption, panels, points)
+
+
+def _mean_costs(row: ResultsRow, column: Column) -> Scores:
+    """`COSTS` down and `PARTS` across, as the mean over runs. NaN was not recorded."""
+    runs = np.array([_costs(run) for run in row.trainings(column.name)], float)
+    means = mean_of_present(np.moveaxis(runs, 0, -1)) / [[cost.unit] for cost in COSTS]
+    return np.column_stack([means, means.sum(axis=1)])
 
 
 def _costs(run: RunRecord) -> tuple[Parts, Parts, Parts]:
@@ -46,10 +99,5 @@ def _costs(run: RunRecord) -> tuple[Parts, Parts, Parts]:
     return (run.parameters, encoder.parameters), (run.flops, encoder.flops), (run.seconds, seconds)
 
 
-def _mean(values: tuple[float | None, ...]) -> float | None:
-    known = [each for each in values if each is not None]
-    return fmean(known) if known else None
-
-
 def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return "–" if math.isnan(value) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

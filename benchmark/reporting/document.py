@@ -29,7 +29,7 @@ def line(label: str, *values: float | str) -> Line:
 @dataclass(frozen=True)
 class Table:
     name: str
-    """The name of its CSV file."""
+    """The name of its files under tables/."""
     title: str
     groups: list[tuple[str, list[str]]]
     """Each group's title, and the headings of its columns."""
@@ -71,6 +71,7 @@ class Picture(NamedTuple):
     name: str
     """The name of its files under figures/."""
     caption: str
+    shows_tissue: bool = False
 
 
 Block = Heading | Table | Picture | Bullets | str
@@ -81,3 +82,14 @@ class Document(NamedTuple):
     notice: str | None
     """Repeated on every table, since tables get copied alone."""
     blocks: list[Block]
+
+    @property
+    def after_the_opening(self) -> int:
+        """The place of the first section with a table or a figure, where the contents go."""
+        start = 0
+        for place, block in enumerate(self.blocks):
+            if isinstance(block, Table | Picture):
+                break
+            if isinstance(block, Heading) and block.level == 2:
+                start = place
+        return start

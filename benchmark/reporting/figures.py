@@ -1,90 +1,113 @@
-"""A report's charts. Colour is never the only thing that tells two series apart."""
+"""A report's charts of scores. Colour is never the only thing that tells two series apart."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
-from benchmark.reporting.chart import PAGE, Chart
+from benchmark.reporting.chart import (
+    COLOURS,
+    LINE,
+    PAGE,
+    Chart,
+    Legend,
+    lines_in,
+    new_figure,
+    parts,
+    width_of,
+    widths_for,
+    wrapped,
+)
 from benchmark.reporting.comparisons import Analysis
-from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
-from benchmark.reporting.tables import FEW_CLASSES
-from benchmark.scoring.metrics import Counts
+from benchmark.reporting.confusion import confusion_charts
+from benchmark.reporting.pairs import Pair
+from benchmark.reporting.results_table import Column, ResultsRow
+from benchmark.reporting.series import Panels, Points, rows_left_out, series_charts, shown_rows
 from benchmark.scoring.names import Scope
-from benchmark.scoring.results import RunRecord
 from benchmark.scoring.statistics import Interval
 
-WIDTH = 10.0
-MAX_ROWS = 24
-"""The most rows that a chart can show legibly. Tables show all."""
-PALETTE = sns.color_palette("colorblind")
+MOST_COHORTS, MOST_LABELS = 2, 24
+"""In one figure."""
 SCOPE_STYLES: dict[Scope, tuple[float, dict[str, Any]]] = {
-    "annotated": (-0.16, {"label": "annotated", "marker": "o", "ms": 4, "color": PALETTE[2]}),
-    "tissue": (0.16, {"label": "tissue", "marker": "s", "ms": 4, "color": PALETTE[3]}),
+    "annotated": (-0.17, {"marker": "o", "markersize": 3.5, "color": COLOURS[0]}),
+    "tissue": (0.17, {"marker": "s", "markersize": 3.5, "color": COLOURS[5], "mfc": "white"}),
 }
 """How far each scope's points are shifted, and how they look."""
+SCOPE_LEGEND = {f"Scope {s}": Line2D([], [], **style) for s, (_, style) in SCOPE_STYLES.items()}
+BARS = {False: ("Backbone alone", COLOURS[4]), True: ("With a context method", COLOURS[1])}
+
+
+class Listing(NamedTuple):
+    """A panel for each cohort, with labels down its side. In a column, the panels are stacked."""
+
+    labels: Sequence[str]
+    columns: Sequence[Column]
+
+    def texts(self, width: float) -> list[str]:
+        room, lines = (3.3, 2) if width == PAGE else (1.9, 5)
+        return [wrapped(each, room, lines) for each in self.labels]
+
+    def height(self, width: float) -> float:
+        step = LINE * lines_in(self.texts(width)) + (0.07 if width == PAGE else 0.005)
+        return 0.7 + (0.3 + step * len(self.labels)) * (1 if width == PAGE else len(self.columns))
+
+    def new_figure(self, width: float, x: str) -> tuple[Figure, Iterator[tuple[Any, Column]]]:
+        shape = (1, len(self.columns)) if width == PAGE else (len(self.columns), 1)
+        figure, grid = new_figure(width, self.height(width), *shape, sharex=True)
+        for axes, column in zip(grid.flat, self.columns, strict=True):
+            axes.set(ylim=(len(self.labels) - 0.4, -0.6), yticks=[])
+            axes.set_title(wrapped(column.title, 1.5 if width == PAGE else 1.1))
+            axes.grid(visible=False, axis="y")
+            axes.locator_params(axis="x", nbins=5 if width == PAGE else 3, steps=[1, 2, 5, 10])
+        for axes in grid[:, 0]:  # Texts are laid out several times faster than ticks.
+            beside = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "center"}
+            for place, text in enumerate(self.texts(width)):
+                axes.text(-0.025, place, text, **beside)
+        for axes in grid[-1]:
+            axes.set_xlabel(wrapped(x, 1.7 if width == PAGE else 1.1))
+        return figure, zip(grid.flat, self.columns, strict=True)
 
 
 def charts(analysis: Analysis) -> Iterator[Chart]:
     table = analysis.table
-    cut = f" Only the first {MAX_ROWS} rows are drawn." if len(table.rows) > MAX_ROWS else ""
+    intervals = f"with 95% intervals that count {table.noise}."
 
-    def chart(name: str, draw: Callable[[Analysis], Figure], caption: str) -> Chart:
-        return Chart(f"{table.suite}-{name}", caption + cut, lambda _=PAGE: draw(analysis))
+    def by_cohort(name: str) -> Iterator[tuple[str, Sequence[Column]]]:
+        return parts(f"{table.suite}-{name}", table.scored_columns, MOST_COHORTS)
+
+    def listed(name: str, items: Sequence[Any]) -> Iterator[tuple[str, Any, Sequence[Column]]]:
+        for number, (_, columns) in enumerate(by_cohort(name), 1):
+            stem = f"{table.suite}-{name}" + (f"-cohorts-{number}" if number > 1 else "")
+            yield from ((*part, columns) for part in parts(stem, items, MOST_LABELS))
 
     if sweep := _sweep(analysis):
-        caption = f"mF1 by {sweep[0]}, with 95% intervals over {table.resampled}."
-        yield chart(sweep[0], partial(_by_setting, *sweep), caption)
-    yield chart(
-        "models",
-        _models,
-        f"mF1 of each model on annotated patches, with 95% intervals over {table.resampled}. "
-        "Dots, if any, are seeds.",
+        for name, columns in by_cohort(sweep[0]):
+            draw = partial(_by_setting, analysis, *sweep, columns)
+            yield Chart(name, f"mF1 by {sweep[0]}, {intervals}", draw)
+    for name, rows, columns in listed("models", shown_rows(table)):
+        listing = Listing([row.label for row in rows], columns)
+        caption = f"mF1 of each model on annotated patches, {intervals}{rows_left_out(table)}"
+        draw = partial(_models, analysis, rows, listing)
+        yield Chart(name, caption, draw, widths_for(listing.height))
+    compared = list(dict.fromkeys(map(_pair_label, analysis.pairs["annotated"])))
+    for name, labels, columns in listed("differences", compared):
+        listing, caption = Listing(labels, columns), f"Paired differences in mF1, {intervals}"
+        draw = partial(_differences, analysis, listing)
+        yield Chart(name, caption, draw, widths_for(listing.height))
+    yield from confusion_charts(analysis)
+    yield from series_charts(
+        table,
+        "learning",
+        "Training loss and validation mF1, as the mean over runs. "
+        "Dashed lines have a context method.",
+        Panels([("Step", "Training loss"), ("Step", "Validation mF1 (%)")]),
+        _learning,
     )
-    if analysis.pairs["annotated"]:
-        yield chart(
-            "differences",
-            _differences,
-            f"Paired differences in mF1, with 95% intervals over {table.resampled}.",
-        )
-    yield chart(
-        "confusion",
-        _confusion,
-        "Confusion of the best model and of its backbone, pooled over seeds: pixels of all "
-        "tissue, and objects. Shading is the share of a row. "
-        "For objects, “none” is a missed or a false detection.",
-    )
-    if any(record.curve for _, record in table.records):
-        yield chart(
-            "learning",
-            _learning,
-            "Training loss and validation mF1, as the mean over runs. Dashed lines have context.",
-        )
-        yield chart(
-            "cost",
-            _cost,
-            "mF1 on annotated patches against size and the training time of one run. "
-            "A frozen encoder's parameters and hours are not counted.",
-        )
-
-
-def new_figure(height: float, rows: int, columns: int, **options: Any) -> tuple[Figure, Any]:
-    figure = Figure((WIDTH, height), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **options)
-
-
-def shown_rows(analysis: Analysis) -> list[ResultsRow]:
-    columns = analysis.table.scored_columns
-    return [r for r in analysis.table.rows if any(r.results(c.name) for c in columns)][:MAX_ROWS]
-
-
-def _placed(analysis: Analysis, column: Column) -> list[tuple[int, ResultsRow]]:
-    return [(i, row) for i, row in enumerate(shown_rows(analysis)) if row.results(column.name)]
 
 
 def _errors(intervals: Sequence[Interval]) -> Any:
@@ -92,51 +115,48 @@ def _errors(intervals: Sequence[Interval]) -> Any:
     return np.nan_to_num([value - low, high - value]).clip(min=0)
 
 
-def _by_row(
-    analysis: Analysis, labels: Sequence[str]
-) -> tuple[Figure, Iterator[tuple[Any, Column]]]:
-    """A panel for each cohort, with the labels down its side."""
-    columns = analysis.table.scored_columns
-    figure, [panels] = new_figure(
-        1.5 + 0.27 * len(labels), 1, len(columns), sharey=True, sharex=True
-    )
-    panels[0].set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.4, -0.6))
-    for axes, column in zip(panels, columns, strict=True):
-        axes.set_title(column.title)
-        axes.grid(visible=False, axis="y")
-    return figure, zip(panels, columns, strict=True)
+def _add_legend(figure: Figure, entries: dict[str, Any]) -> None:
+    Legend.of(list(entries), figure.get_figwidth()).draw(figure, list(entries.values()))
 
 
-def _models(analysis: Analysis) -> Figure:
-    figure, panels = _by_row(analysis, [row.label for row in shown_rows(analysis)])
-    for axes, column in panels:
-        for place, row in _placed(analysis, column):
-            sample = analysis.sample(row, column, "annotated")
-            value, errors = sample.interval().value, _errors([sample.interval()])
-            colour, ink = (PALETTE[1], "black") if "+" in row.model else (PALETTE[0], "white")
-            axes.barh(place, value, 0.72, color=colour, xerr=errors, error_kw={"lw": 1})
-            axes.text(1, place, f"{value:.1f}", va="center", color=ink)
-            if sample.seeds > 1:
-                axes.plot(sample.by_seed, [place] * sample.seeds, "k.", markersize=4)
-        axes.set(xlim=(0, 100), xlabel="mF1 (%)")
+def _models(
+    analysis: Analysis, rows: Sequence[ResultsRow], panels: Listing, width: float
+) -> Figure:
+    figure, placed = panels.new_figure(width, "mF1 (%)")
+    legend: dict[str, Any] = {}
+    for axes, column in placed:
+        ran = {place: row for place, row in enumerate(rows) if row.results(column.name)}
+        samples = {place: analysis.sample(row, column, "annotated") for place, row in ran.items()}
+        intervals = [sample.interval() for sample in samples.values()]
+        kinds = [BARS["+" in row.model] for row in ran.values()]
+        values, colours = [each.value for each in intervals], [colour for _, colour in kinds]
+        axes.barh(list(ran), values, 0.76, color=colours, xerr=_errors(intervals))
+        legend |= {name: Patch(color=colour) for name, colour in kinds}
+        for place, value in zip(ran, values, strict=True):
+            axes.text(101, place, f" {value:.1f}", va="center_baseline")
+        if seeds := [(s, p) for p, each in samples.items() if each.seeds > 1 for s in each.by_seed]:
+            [legend["Each seed"]] = axes.plot(*np.transpose(seeds), "k.", markersize=3.5)
+        axes.set(xlim=(0, 100), xticks=range(0, 101, 25 if width == PAGE else 50))
+    _add_legend(figure, legend)
     return figure
 
 
-def _differences(analysis: Analysis) -> Figure:
-    def label(pair: Any) -> str:
-        return f"{pair.row.label} vs {pair.against.label}"
+def _pair_label(pair: Pair) -> str:
+    """A remark in brackets that both rows have is given once."""
+    _, bracket, remark = pair.against.label.partition(" (")
+    return f"{pair.row.label.removesuffix(bracket + remark)} vs {pair.against.label}"
 
-    labels = list(dict.fromkeys(map(label, analysis.pairs["annotated"])))[:MAX_ROWS]
-    figure, panels = _by_row(analysis, labels)
-    for axes, column in panels:
+
+def _differences(analysis: Analysis, panels: Listing, width: float) -> Figure:
+    figure, placed = panels.new_figure(width, "Difference in mF1 (points)")
+    for axes, column in placed:
         axes.axvline(0, color="black", linewidth=0.8)
         for scope, (shift, style) in SCOPE_STYLES.items():
-            pairs = [p for p in analysis.pairs[scope] if p.column is column and label(p) in labels]
-            places = [labels.index(label(pair)) + shift for pair in pairs]
-            values, errors = [p.interval.value for p in pairs], _errors([p.interval for p in pairs])
-            axes.errorbar(values, places, xerr=errors, linestyle="", **style)
-        axes.set_xlabel("Difference in mF1 (points)")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower right", ncols=2)
+            own = {_pair_label(p): p.interval for p in analysis.pairs[scope] if p.column is column}
+            found = {i + shift: own[name] for i, name in enumerate(panels.labels) if name in own}
+            values, errors = [each.value for each in found.values()], _errors([*found.values()])
+            axes.errorbar(values, list(found), xerr=errors, linestyle="", **style)
+    _add_legend(figure, SCOPE_LEGEND)
     return figure
 
 
@@ -156,136 +176,35 @@ def _sweep(analysis: Analysis) -> tuple[str, dict[str, ResultsRow]] | None:
     return (longest[0], rows) if len(rows) > 2 else None
 
 
-def _by_setting(name: str, rows: dict[str, ResultsRow], analysis: Analysis) -> Figure:
-    columns = analysis.table.scored_columns
-    figure, [panels] = new_figure(3.4, 1, len(columns), sharey=True)
+def _by_setting(
+    analysis: Analysis,
+    name: str,
+    rows: dict[str, ResultsRow],
+    columns: Sequence[Column],
+    width: float,
+) -> Figure:
+    figure, [panels] = new_figure(width, 2.5, 1, len(columns), sharey=True)
+    room = (width - 0.6) / len(columns)
     for axes, column in zip(panels, columns, strict=True):
         ran = {place: row for place, row in enumerate(rows.values()) if row.results(column.name)}
         for scope, (shift, style) in SCOPE_STYLES.items():
             intervals = [analysis.sample(row, column, scope).interval() for row in ran.values()]
             values = [each.value for each in intervals]
             axes.errorbar(np.add(list(ran), shift / 2), values, _errors(intervals), **style)
-        axes.set(title=column.title, xlabel=name, xticks=range(len(rows)), xticklabels=list(rows))
+        axes.set(title=wrapped(column.title, room), xlabel=wrapped(name, room))
+        is_tight = width_of(list(rows)) > room / len(rows)
+        axes.set_xticks(range(len(rows)), list(rows), rotation=90 * is_tight)
     panels[0].set_ylabel("mF1 (%)")
-    panels[0].legend()
+    _add_legend(figure, SCOPE_LEGEND)
     return figure
 
 
-def _confusion(analysis: Analysis) -> Figure:
-    columns = analysis.table.scored_columns
-    matrices = [_confusion_matrices(analysis, column) for column in columns]
-    is_small = all(len(analysis.table.cohort(each).classes) <= FEW_CLASSES for each in columns)
-    across, height = (4, 2.7) if is_small else (2, 4.8)
-    lines = [
-        (column, found[start : start + across])
-        for column, found in zip(columns, matrices, strict=True)
-        for start in range(0, len(found), across)
+def _learning(row: ResultsRow, column: Column) -> Points:
+    curves = [
+        [(at.step, at.loss, at.mf1) for at in run.curve] for run in row.trainings(column.name)
     ]
-    figure, grid = new_figure(0.4 + height * len(lines), len(lines), across)
-    for panels, (column, found) in zip(grid, lines, strict=True):
-        for axes, matrix in zip(panels, found, strict=False):
-            _draw_matrix(axes, *matrix)
-        panels[0].set_ylabel(f"{column.title}: truth")
-        for axes in panels[len(found) :]:
-            axes.remove()
-    return figure
-
-
-def _confusion_matrices(
-    analysis: Analysis, column: Column
-) -> list[tuple[str, str, Counts, list[str]]]:
-    """The label, unit, counts and class names of each matrix of the best row and its backbone."""
-    best = max(analysis.rows(column), key=lambda row: row.score(column.name, "tissue", "mF1") or 0)
-    classes, matrices = analysis.table.cohort(column).classes, []
-    for row in filter(None, (analysis.table.backbone_of(best), best)):
-        if results := row.results(column.name):
-            pixels = np.sum([each.pooled("tissue") for each in results], axis=0)
-            matrices.append((row.label, "% of pixels", pixels, classes))
-            if objects := [matrix for each in results for matrix in each.objects.values()]:
-                matrices.append((row.label, "objects", np.sum(objects, 0), ["none", *classes[1:]]))
-    return matrices
-
-
-def _draw_matrix(axes: Any, label: str, unit: str, counts: Counts, names: list[str]) -> None:
-    shares, places = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1), range(len(names))
-    is_large = len(names) > MAX_ROWS
-    axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=100, rasterized=is_large)
-    axes.invert_yaxis()
-    if len(names) <= FEW_CLASSES:
-        for (y, x), number in np.ndenumerate(counts if unit == "objects" else shares):
-            colour = "white" if shares[y, x] > 55 else "black"
-            axes.text(x, y, f"{number:.0f}", ha="center", va="center", color=colour)
-    if not is_large:
-        axes.set_xticks(places, names, rotation=30 if len(names) <= FEW_CLASSES else 60, ha="right")
-        axes.set_yticks(places, names)
-        axes.set_xlabel("Predicted")
-    else:
-        axes.set_xlabel("Predicted class, by its number in the table of classes")
-    axes.grid(visible=False)
-    axes.set_title(f"{label}\n{unit}", fontsize="medium")
-
-
-def _styles(rows: Sequence[ResultsRow], table: ResultsTable) -> list[dict[str, Any]]:
-    """A row shares its backbone's colour, unless that backbone has several rows to tell apart."""
-    backbones = [row.backbone for row in rows]
-    bases = [
-        id((backbones.count(row.backbone) == 1 and table.backbone_of(row)) or row) for row in rows
-    ]
-    numbers = [list(dict.fromkeys(bases)).index(each) for each in bases]
-    return [
-        {
-            "color": PALETTE[number % len(PALETTE)],
-            "marker": "osD^vP<X>*hp"[number % 12],
-            "markersize": 6,
-            "linestyle": "--" if "+" in row.model else "-",
-            "markerfacecolor": "white" if "+" in row.model else PALETTE[number % len(PALETTE)],
-        }
-        for row, number in zip(rows, numbers, strict=True)
-    ]
-
-
-def _two_by_cohort(
-    analysis: Analysis,
-    labels: Sequence[tuple[str, str]],
-    points: Callable[[list[RunRecord], float | None], Sequence[tuple[Any, Any]]],
-) -> Figure:
-    """Two panels for each cohort. `points` gives each panel's x and y from a row's runs, one for
-    each seed and fold, and its score."""
-    columns, rows = analysis.table.scored_columns, shown_rows(analysis)
-    figure, grid = new_figure(max(0.6 + 2.6 * len(columns), 0.8 + 0.2 * len(rows)), len(columns), 2)
-    styles = _styles(rows, analysis.table)
-    for panels, column in zip(grid, columns, strict=True):
-        for place, row in _placed(analysis, column):
-            runs = [r.result.run for r in row.runs if r.dataset == column.name and r.result]
-            if runs[0].curve:
-                score = row.score(column.name, "annotated", "mF1")
-                for axes, (x, y) in zip(panels, points(runs, score), strict=True):
-                    axes.plot(x, y, **styles[place], markevery=max(np.size(x) // 5, 1))
-        for axes, (xlabel, ylabel) in zip(panels, labels, strict=True):
-            axes.set(title=column.title, xlabel=xlabel, ylabel=ylabel)
-    handles = [Line2D([], [], **style) for style in styles]
-    figure.legend(handles, [row.label for row in rows], loc="outside right center", handlelength=3)
-    return figure
-
-
-def _learning(analysis: Analysis) -> Figure:
-    def points(runs: list[RunRecord], _score: float | None) -> list[tuple[Any, Any]]:
-        steps, *series = np.mean([[(c.step, c.loss, c.mf1) for c in r.curve] for r in runs], 0).T
-        return [(steps, values) for values in series]
-
-    labels = [("Step", "Training loss"), ("Step", "Validation mF1 (%)")]
-    return _two_by_cohort(analysis, labels, points)
-
-
-def _cost(analysis: Analysis) -> Figure:
-    def points(runs: list[RunRecord], score: float | None) -> list[tuple[Any, Any]]:
-        costs = [((r.parameters or np.nan) / 1e6, (r.seconds or np.nan) / 3600) for r in runs]
-        return [(cost, score) for cost in np.mean(costs, axis=0)]
-
-    labels = [("Parameters (millions)", "mF1 (%)"), ("Hours of training", "mF1 (%)")]
-    figure = _two_by_cohort(analysis, labels, points)
-    for axes in figure.axes:
-        axes.set_visible(any(np.isfinite(line.get_xdata()).any() for line in axes.lines))
-        axes.set_xlim(0, 1.08 * axes.get_xlim()[1])
-        axes.locator_params(axis="x", nbins=5)
-    return figure
+    if not all(curves):
+        return []
+    shared = min(map(len, curves))  # Tuned runs may differ in length.
+    steps, *series = np.mean([curve[:shared] for curve in curves], axis=0).T
+    return [(steps, values) for values in series]

@@ -1,101 +1,103 @@
-"""A gallery of whole objects as the image shows them, as labelled, and as predicted."""
+"""Galleries of objects as the image shows them, as labelled, and as predicted.
 
-import textwrap
-from collections.abc import Iterator
+A result may lack its pictures, and its row is then left out.
+"""
+
+from collections.abc import Iterator, Sequence
 from functools import partial
 
-import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
-from benchmark.labels.outlines import Mask
-from benchmark.palette import class_colours, painted
-from benchmark.reporting.chart import Chart
-from benchmark.reporting.comparisons import Analysis
-from benchmark.reporting.figures import WIDTH, shown_rows
-from benchmark.reporting.results_table import Column
-from benchmark.reporting.tables import FEW_CLASSES
-from benchmark.scoring.examples import RULE, SIDE, Example, load_examples
+from benchmark.reporting.chart import PAGE, Chart, batches, parts
+from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
+from benchmark.reporting.series import rows_left_out, shown_rows
+from benchmark.reporting.tiles import Band, Tile, draw_bands
+from benchmark.scoring import examples, object_list
+from benchmark.scoring.examples import Example, load_examples
+from benchmark.scoring.object_list import Failure, failures_file, largest, load_failures
 from benchmark.scoring.results import examples_file
+from benchmark.slides.pyramid import Box
 
-ACROSS = 7
-GAP = SIDE // 32
-TITLE_ROOM = SIDE // 3
-OPACITY = 0.75
-MAX_LEGEND_CLASSES = 18
-BAR_LENGTHS_UM = (10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
+MOST_IN_A_BAND, MOST_IN_A_FIGURE = 6, 12
+"""Models."""
+MOST_FAILING = 3
+"""Rows whose failures are pictured, on each cohort."""
+Shown = tuple[str, list[Example]]
 
 
-def galleries(analysis: Analysis) -> Iterator[Chart]:
-    table = analysis.table
-    for column in table.scored_columns:
-        shown = []
-        for row in shown_rows(analysis):
-            # Only finished rows, so that all show the same fold's slides.
-            runs = (run for run in row.runs if run.dataset == column.name)
-            run = next(runs) if row.results(column.name) else None
-            if run and (file := examples_file(run.folder, table.subset)).exists():
-                shown.append((row.label, load_examples(file)))
-        if shown and shown[0][1]:
-            slides = ", ".join(each.slide for each in shown[0][1])
-            first = "seed and fold" if table.cohort(column).folds else "seed"
+def galleries(table: ResultsTable, column: Column) -> Iterator[Chart]:
+    """The same few objects under every model."""
+    shown: list[Shown] = []
+    for row in (each for each in shown_rows(table) if each.results(column.name)):
+        first = next(run for run in row.runs if run.dataset == column.name)
+        file = examples_file(first.folder, table.subset)
+        found = load_examples(file) if file.exists() else []
+        # Another program's result on all folds at once has chosen among other slides.
+        if found and (not shown or _places(found) == _places(shown[0][1])):
+            shown.append((row.label, found))
+    cohort = table.cohort(column)
+    for name, own in parts(f"{table.suite}-{column.name}-regions", shown, MOST_IN_A_FIGURE):
+        remarks = {"".join(label.partition(" (")[1:]) for label, _ in own}
+        shared = remarks.pop() if len(remarks) == 1 else ""
+        own = [(label.removesuffix(shared), found) for label, found in own]
+        caption = (
+            f"Whole objects in {column.title}{shared}, from each model's first seed"
+            f"{' and fold' if cohort.folds else ''}. {examples.RULE} In order, they are on "
+            f"{', '.join(each.slide for each in own[0][1])}.{rows_left_out(table)}"
+        )
+        yield Chart(name, caption, partial(_draw_regions, own, cohort.classes), shows_tissue=True)
+
+
+def failure_galleries(table: ResultsTable, column: Column) -> Iterator[Chart]:
+    """The largest missed and false objects of the best row, and of the user's own models."""
+    shown = 0
+    for row in table.ranked_rows(column):
+        run = row.results(column.name)[0].run
+        is_wanted = not shown or ((run.plugin or run.is_external) and shown < MOST_FAILING)
+        if is_wanted and (failures := _failures(table, row, column)):
+            shown += 1
             caption = (
-                f"Whole objects in {column.title}, from each model's first {first}. "
-                f"{RULE} From the top: {slides}."
+                f"Missed and false objects of {row.label} in {column.title}, from its first seed. "
+                f"{object_list.RULE} The frame marks the object, and IoU is its best overlap with "
+                "any on the other side: one that is merged or split has no match either. "
+                f"In order, they are on {', '.join(each.example.slide for each in failures)}."
             )
-            draw = partial(_draw, analysis, column, shown)
-            yield Chart(f"{table.suite}-{column.name}-regions", caption, draw)
+            name = f"{table.suite}-{column.name}-failures" + (f"-{shown}" if shown > 1 else "")
+            draw = partial(_draw_failures, failures, run.cohort.classes)
+            yield Chart(name, caption, draw, shows_tissue=True)
 
 
-def _draw(
-    analysis: Analysis, column: Column, shown: list[tuple[str, list[Example]]], _width: float
-) -> Figure:
-    """All the tiles go into one picture, which draws many times faster than an axes for each."""
-    classes, regions = analysis.table.cohort(column).classes, shown[0][1]
-    strips = [
-        ("Image", [each.image for each in regions]),
-        ("Truth", [painted(each.image, each.truth, classes, OPACITY) for each in regions]),
-        *(
-            (label, [painted(e.image, e.prediction, classes, OPACITY) for e in examples])
-            for label, examples in shown
-        ),
+def _places(found: Sequence[Example]) -> list[tuple[str, Box]]:
+    return [(each.slide, each.box) for each in found]
+
+
+def _failures(table: ResultsTable, row: ResultsRow, column: Column) -> list[Failure]:
+    folders, _ = next(row.finished(column.name))
+    files = [failures_file(folder, table.subset) for folder in folders]
+    if not all(file.exists() for file in files):
+        return []
+    return largest(failure for file in files for failure in load_failures(file))
+
+
+def _draw_regions(shown: Sequence[Shown], classes: Sequence[str], width: float) -> Figure:
+    """On a page the models go across, in bands. In a column they go down."""
+    regions, bands = shown[0][1], []
+    for own in batches(shown, MOST_IN_A_BAND if width == PAGE else len(shown)):
+        rows = [[Tile(each) for each in regions], [Tile(each, each.truth) for each in regions]]
+        rows += [[Tile(each, each.prediction) for each in found] for _, found in own]
+        band = Band([], ["Image", "Truth", *(label for label, _ in own)], rows)
+        bands.append(band.transposed() if width == PAGE else band)
+    return draw_bands(bands, classes, width)
+
+
+def _draw_failures(failures: Sequence[Failure], classes: Sequence[str], width: float) -> Figure:
+    titles = [f"{each.kind.capitalize()}, IoU\xa0{each.row['iou']:.2f}" for each in failures]
+    tiles = [
+        [
+            Tile(example, mask, Box(*row["box"]))
+            for mask in (None, example.truth, example.prediction)
+        ]
+        for row, example in failures
     ]
-    across, step = min(len(strips), ACROSS), SIDE + GAP
-    band = TITLE_ROOM + step * len(regions)
-    sheet = np.full((band * -(-len(strips) // across), step * across, 3), 255, np.uint8)
-    width = WIDTH * max(across, 5) / ACROSS
-    figure = Figure((width, 0.8 + WIDTH / ACROSS * len(sheet) / step), layout="constrained")
-    axes = figure.add_subplot()
-    for number, (label, tiles) in enumerate(strips):
-        left, top = number % across * step, number // across * band + TITLE_ROOM
-        axes.text(left + SIDE / 2, top - GAP, _wrapped(label), ha="center", va="bottom", fontsize=8)
-        for place, tile in enumerate(tiles):
-            sheet[top + place * step :][:SIDE, left : left + SIDE] = tile
-    for place, region in enumerate(regions):
-        length = max((each for each in BAR_LENGTHS_UM if each < region.width_um / 2), default=10)
-        y = TITLE_ROOM + place * step + SIDE - 2 * GAP
-        ends = [2 * GAP, 2 * GAP + SIDE * length / region.width_um]
-        axes.plot(ends, [y, y], "k", lw=2.5, solid_capstyle="butt")
-        box = {"color": "white", "pad": 0.6, "alpha": 0.8}
-        axes.text(2 * GAP, y - 2 * GAP, f"{length} µm", fontsize=7, bbox=box)
-    axes.imshow(sheet, interpolation="bilinear")
-    axes.set_axis_off()
-    masks = [each.truth for each in regions] + [e.prediction for _, each in shown for e in each]
-    colours = _legend(classes, masks)
-    handles = [Patch(facecolor=colour, edgecolor="grey") for colour in colours.values()]
-    figure.legend(handles, list(colours), loc="outside lower center", ncols=6)
-    return figure
-
-
-def _legend(classes: list[str], masks: list[Mask]) -> dict[str, str]:
-    """The colours of all classes or, if they are many, of those that the masks show most."""
-    colours = class_colours(classes)
-    if len(classes) <= FEW_CLASSES:
-        return colours
-    pixels = np.sum([np.bincount(each.ravel(), minlength=256) for each in masks], axis=0)
-    shown = sorted(np.flatnonzero(pixels[1 : len(classes)]) + 1, key=lambda value: -pixels[value])
-    return {classes[value]: colours[classes[value]] for value in sorted(shown[:MAX_LEGEND_CLASSES])}
-
-
-def _wrapped(label: str) -> str:
-    return textwrap.fill(label, 22, max_lines=2, placeholder="…", break_on_hyphens=False)
+    band = Band(["Image", "Truth", "Predicted"], titles, tiles)
+    return draw_bands([band.transposed() if width == PAGE else band], classes, width)

@@ -95,6 +95,10 @@ class ResultsRow(BaseModel):
                 self._pooled[place] = compact(pool_folds(results))
             yield [run.folder for run in runs], self._pooled.get(place, results[0])
 
+    def trainings(self, dataset: str) -> list[RunRecord]:
+        """The record of each finished seed and fold."""
+        return [run.result.run for run in self.runs if run.result and run.dataset == dataset]
+
     def seed_scores(self, dataset: str, scope: Scope, metric: Metric = "mF1") -> list[float]:
         return [mean_scores(result.pooled(scope))[metric] for result in self.results(dataset)]
 
@@ -191,6 +195,11 @@ class ResultsTable(Stored):
     def cohort(self, column: Column) -> CohortRecord:
         """The cohort of one of the `scored_columns`."""
         return next(result.cohort for row in self.rows for result in row.results(column.name))
+
+    def ranked_rows(self, column: Column) -> list[ResultsRow]:
+        """The rows that have a score, from the highest mF1 on all tissue."""
+        rows = [row for row in self.rows if row.results(column.name)]
+        return sorted(rows, key=lambda row: -(row.score(column.name, "tissue", "mF1") or 0))
 
     def backbone_of(self, row: ResultsRow) -> ResultsRow | None:
         return None if row.backbone is None else self.rows[row.backbone]

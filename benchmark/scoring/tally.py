@@ -77,7 +77,7 @@ class ObjectTally:
         predicted = self._predicted.add(patch.box, patch.prediction)
         if true is not None and predicted is not None:
             self._shared.append(overlaps(true, predicted))
-        if true is not None or predicted is not None:
+        if predicted is not None or patch.truth.any():
             self.masks.add(patch)
 
     def rows(self) -> ObjectRows:

@@ -2,7 +2,9 @@ import pytest
 from support import invented
 from support.invented_folds import fold_results
 
+from benchmark.reporting.chart import PAGE
 from benchmark.reporting.comparisons import Analysis
+from benchmark.reporting.costs import cost_charts
 from benchmark.reporting.figures import charts
 from benchmark.reporting.methods import methods, notes, scope_caption
 from benchmark.reporting.published import beside_published, departures, study_of
@@ -36,6 +38,9 @@ def test_curves_and_hours_are_means_over_the_folds_runs():
     folds = [each.model_copy(deep=True) for each in fold_results()]
     for number, result in enumerate(folds, 1):
         result.run.seconds, result.run.curve[0].loss = 3600 * number, number
-    found = {chart.name: chart for chart in charts(Analysis(table_with(folds)))}
-    assert found["table1-learning"].draw().axes[0].lines[0].get_ydata()[0] == pytest.approx(2)
-    assert list(found["table1-cost"].draw().axes[1].lines[0].get_xdata()) == pytest.approx([2])
+    table = table_with(folds)
+    found = {chart.name: chart for chart in (*charts(Analysis(table)), *cost_charts(table))}
+    assert found["table1-learning"].draw(PAGE).axes[0].lines[0].get_ydata()[0] == pytest.approx(2)
+    assert list(found["table1-cost"].draw(PAGE).axes[1].lines[0].get_xdata()) == pytest.approx(
+        [120]
+    )

@@ -15,6 +15,7 @@ from support import invented
 
 from benchmark.cli.output import report_scored
 from benchmark.palette import class_colours
+from benchmark.reporting.chart import PAGE
 from benchmark.reporting.claims import judge
 from benchmark.reporting.comparisons import Analysis
 from benchmark.reporting.figures import charts
@@ -157,7 +158,7 @@ def test_rows_that_differ_in_one_number_are_drawn_against_it():
     rows = [("unet", 0.5 + rate, {"learning_rate": rate}) for rate in (0.1, 0.001, 0.01)]
     table = invented.results_table(COHORT, [*rows, ("unet", 0.9, {"learning_rate": 1, "steps": 9})])
     chart = next(charts(Analysis(table)))
-    [axes] = chart.draw().axes
+    [axes] = chart.draw(PAGE).axes
     assert chart.name == "table1-learning_rate"
     assert [each.get_text() for each in axes.get_xticklabels()] == ["0.001", "0.01", "0.1"]
     scores = [table.rows[n].score("tcga-coad", "annotated", "mF1") for n in (1, 2, 0)]
@@ -217,7 +218,7 @@ def test_users_names_stay_text_and_every_file_says_demo(report):
     tokens = MarkdownIt().enable("table").parse(markdown.read_text("utf-8"))
     spans = [child for token in tokens for child in token.children or ()]
     assert set(NAMES) <= {span.content for span in spans if span.type == "text"}
-    for file in (sheet, *page.parent.glob("tables/*")):
+    for file in (sheet, *page.parent.glob("tables/*.csv")):
         _, *rows = csv.reader(file.read_text("utf-8").splitlines())
         assert all(
             "DEMO" in row[-1] and not any(cell.startswith("=") for cell in row) for row in rows
@@ -307,7 +308,7 @@ def test_many_classes_go_down_the_page_and_keep_their_own_colours(tmp_path):
         counts, (label, [cell]) = result.pooled(scope), table.body[42]
         assert table.headings == ["unet"] and label == "42: type 42"
         assert cell.value == pytest.approx(200 * counts[42, 42] / sum(counts[42] + counts[:, 42]))
-    [confusion] = (each.draw() for each in charts(Analysis(scored)) if "confusion" in each.name)
+    [confusion] = (each.draw(PAGE) for each in charts(Analysis(scored)) if "confusion" in each.name)
     assert all(len(axes.get_yticks()) < 15 and not axes.texts for axes in confusion.axes)
     assert len(set(class_colours(result.cohort.classes).values())) == 99
 

@@ -16,6 +16,8 @@ from benchmark.reporting.document import Block, Cell, Document, Heading, Picture
 
 PIXELS_PER_INCH = 144
 """Of a figure on the screen, where text of 7 pt is then as large as the tables'."""
+TISSUE_DPI = 200
+"""Tissue is most of a page's bytes."""
 LEADING_NUMBER = re.compile(r"([<>]?) ?([+-]?\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?)(?![\w.])")
 
 
@@ -38,13 +40,13 @@ class Embedded(NamedTuple):
 def as_html(document: Document, figures: Path) -> str:
     blocks = document.blocks
     ids = _ids(blocks)
-    names = [block.name for block in blocks if isinstance(block, Picture)]
+    pictures = [block for block in blocks if isinstance(block, Picture)]
     return TEMPLATES.get_template("report.html").render(
         document=document,
         ids=ids,
         contents=_contents(blocks, ids),
-        contents_before=_after_the_opening(blocks),
-        images={name: _embedded(figures / f"{name}.png") for name in names},
+        contents_before=document.after_the_opening,
+        images={each.name: _embedded(each, figures) for each in pictures},
     )
 
 
@@ -85,23 +87,14 @@ def _contents(blocks: Sequence[Block], ids: Sequence[str]) -> list[Entry]:
     return top
 
 
-def _after_the_opening(blocks: Sequence[Block]) -> int:
-    """The place of the first section with a table or a figure. The findings come before it."""
-    start = 0
-    for place, block in enumerate(blocks):
-        if isinstance(block, Table | Picture):
-            break
-        if isinstance(block, Heading) and block.level == 2:
-            start = place
-    return start
-
-
-def _embedded(file: Path) -> Embedded:
-    with Image.open(file) as picture:  # As PNG, tissue is six times larger.
-        picture.convert("RGB").save(content := io.BytesIO(), "webp", quality=85, method=0)
-        shown = round(picture.width / picture.info["dpi"][0] * PIXELS_PER_INCH)
+def _embedded(picture: Picture, figures: Path) -> Embedded:
+    with Image.open(figures / f"{picture.name}.png") as opened:
+        image, inches = opened.convert("RGB"), opened.width / opened.info["dpi"][0]
+    if picture.shows_tissue:
+        image.thumbnail((round(inches * TISSUE_DPI), image.height), Image.Resampling.HAMMING)
+    image.save(content := io.BytesIO(), "webp", quality=65, method=0)
     url = f"data:image/webp;base64,{base64.b64encode(content.getvalue()).decode()}"
-    return Embedded(url, *picture.size, shown)
+    return Embedded(url, *image.size, round(inches * PIXELS_PER_INCH))
 
 
 def _sort_value(cell: Cell) -> Markup:

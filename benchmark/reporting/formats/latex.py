@@ -1,7 +1,11 @@
-"""A document for pdfLaTeX. Its tables need only booktabs and graphicx, and can be copied out."""
+"""A document for pdfLaTeX, and its tables and figures as floats for a two-column manuscript.
 
+The floats need only booktabs and graphicx.
+"""
+
+import re
 import unicodedata
-from dataclasses import replace
+from collections.abc import Sequence
 
 from benchmark.reporting.document import (
     Block,
@@ -13,13 +17,13 @@ from benchmark.reporting.document import (
     Picture,
     Table,
 )
+from benchmark.reporting.formats.fitting import CHARACTER, Panel, fitted, floats, is_narrow
 from benchmark.workspace import slug
 
-ROWS_PER_PAGE = 40
 PREAMBLE = r"""\documentclass[a4paper]{article}
 \usepackage[T1]{fontenc}
 \usepackage{lmodern,booktabs,graphicx}
-\usepackage[margin=2cm]{geometry}
+\usepackage[margin=1.9cm]{geometry}
 \setcounter{secnumdepth}{0}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{1ex}
@@ -36,6 +40,12 @@ SPECIAL = {character: "\\" + character for character in "&%$#_{}"} | {
     "*": "{*}",
     "`": r"\textasciigrave{}",
     "↑": r"$\uparrow$",
+    "→": r"$\rightarrow$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "\N{MINUS SIGN}": "$-$",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    "…": r"\dots{}",
     "–": "--",
     "—": "---",
     "“": "``",
@@ -44,10 +54,36 @@ SPECIAL = {character: "\\" + character for character in "&%$#_{}"} | {
 
 
 def as_latex(document: Document) -> str:
-    notice = rf"\textbf{{{escape(document.notice)}}}" if document.notice else ""
+    notice = _bold(document.notice)
     blocks = [_block(block, notice) for block in document.blocks]
-    body = [r"\begin{document}", rf"\section{{{escape(document.title)}}}", notice, *blocks]
+    blocks.insert(document.after_the_opening, r"{\setlength{\parskip}{0pt}\tableofcontents}")
+    body = [r"\begin{document}", rf"\section*{{{escape(document.title)}}}", notice, *blocks]
     return PREAMBLE + "\n\n".join(filter(None, body)) + "\n\n\\end{document}\n"
+
+
+def table_as_float(table: Table, notice: str | None) -> str:
+    """In one column if it fits. A long table goes on in further floats, with the same number."""
+    panels, texts = fitted(table), []
+    kind = "table" if is_narrow(panels) else "table*"
+    title = escape(table.title if table.title.endswith("?") else f"{table.title}.")
+    for number, own in enumerate(_floats(table, panels, notice or "")):
+        if number:
+            caption = rf"\addtocounter{{table}}{{-1}}\caption[]{{{title} Continued.}}"
+        else:
+            caption = rf"\caption{{{title}}}\label{{tab:{slug(table.name)}}}"
+        notes = f"{_bold(notice)} {escape(table.caption)}".strip()
+        below = rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize\sloppy {notes}}}"
+        texts.append(_float(kind, caption, r"\smallskip", _tabulars(own), below))
+    return "\n".join(texts)
+
+
+def figure_as_float(picture: Picture, file: str, is_wide: bool) -> str:
+    """`file` is the PDF's path from the manuscript. The figure itself holds any notice."""
+    size = r"width=\linewidth,height=0.85\textheight,keepaspectratio"
+    caption = rf"\caption{{{escape(picture.caption)}}}\label{{fig:{picture.name}}}"
+    return _float(
+        "figure*" if is_wide else "figure", rf"\includegraphics[{size}]{{{file}}}", caption
+    )
 
 
 def escape(text: str) -> str:
@@ -67,33 +103,23 @@ def _character(character: str) -> str:
 def _block(block: Block, notice: str) -> str:
     match block:
         case Heading(text, level):
-            return rf"\{'sub' * (level - 1)}section{{{escape(text)}}}"
+            return rf"\{'sub' * (level - 2)}section{{{escape(text)}}}"
         case Bullets(items):
             return "\n".join(
                 [r"\begin{itemize}", *(rf"\item {escape(i)}" for i in items), r"\end{itemize}"]
             )
         case Picture(name, caption):
-            size = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
+            size = r"width=\linewidth,height=0.85\textheight,keepaspectratio"
             return _minipage(
                 "", rf"\includegraphics[{size}]{{figures/{name}.pdf}}", escape(caption)
             )
         case Table(is_long=True):
             return escape(f"“{block.title}” is in tables/{slug(block.name)}.csv.")
         case Table():
-            starts = range(0, max(len(block.body), 1), ROWS_PER_PAGE)
+            caption = f"{notice} {escape(block.caption)}".strip()
             return "\n\n".join(
-                _minipage(
-                    rf"\textbf{{{escape(block.title)}}}",
-                    _tabular(
-                        replace(
-                            block,
-                            body=block.body[start:][:ROWS_PER_PAGE],
-                            footer=block.footer if start == starts[-1] else [],
-                        )
-                    ),
-                    f"{notice} {escape(block.caption)}".strip(),
-                )
-                for start in starts
+                _minipage(_bold(block.title), _tabulars(own), caption)
+                for own in _floats(block, fitted(block), notice)
             )
     return escape(block)
 
@@ -104,12 +130,33 @@ def _minipage(title: str, content: str, caption: str) -> str:
     return f"\\begin{{minipage}}{{\\linewidth}}\n{inside}\n\\end{{minipage}}\\medskip"
 
 
-def _tabular(table: Table) -> str:
-    def row(cells: list[str]) -> str:
-        return " & ".join(cells) + r" \\"
+def _bold(text: str | None) -> str:
+    return rf"\textbf{{{escape(text)}}}" if text else ""
+
+
+def _float(kind: str, *content: str) -> str:
+    return "\n".join([rf"\begin{{{kind}}}[tp]", r"\centering", *content, rf"\end{{{kind}}}", ""])
+
+
+def _floats(table: Table, panels: Sequence[Panel], notice: str) -> list[list[Panel]]:
+    return floats(panels, len(notice) + len(table.caption) + 2 * len(table.title))
+
+
+def _tabulars(panels: Sequence[Panel]) -> str:
+    inside = "\n\\par\\medskip\n".join(map(_tabular, panels))
+    return f"{{\\footnotesize\\setlength{{\\tabcolsep}}{{4pt}}%\n{inside}\\par}}"
+
+
+def _tabular(panel: Panel) -> str:
+    table = panel.table
+    sides = "l" + ("l" if table.is_text else "r") * len(table.headings)
+
+    def row(cells: Sequence[Cell], anchor: str = "t") -> str:
+        columns = zip(cells, panel.widths, sides, strict=True)
+        return " & ".join(_cell(*each, anchor) for each in columns) + r" \\"
 
     def rows(lines: list[Line]) -> list[str]:
-        return [r"\midrule", *(row([escape(a), *map(_cell, b)]) for a, b in lines)] if lines else []
+        return [r"\midrule", *(row([Cell(a), *b]) for a, b in lines)] if lines else []
 
     spans, rules, column = [""], "", 2
     for group, headings in table.groups:
@@ -117,13 +164,15 @@ def _tabular(table: Table) -> str:
         rules += rf"\cmidrule(lr){{{column}-{column + len(headings) - 1}}}" if group else ""
         column += len(headings)
     names = [table.corner, *(each for _, headings in table.groups for each in headings)]
+    has_arrow = any(cells[-1].arrow for _, cells in table.body)
     return "\n".join(
         [
+            # Widths are estimates, so the table still shrinks if a template's type is wider.
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{('l' if table.is_text else 'r') * len(table.headings)}}}",
+            rf"\begin{{tabular}}{{@{{}}{sides}{'' if has_arrow else '@{}'}}}",
             r"\toprule",
-            *([row(spans), rules] if rules else []),
-            row([escape(name) for name in names]),
+            *([" & ".join(spans) + r" \\", rules] if rules else []),
+            row([Cell(name) for name in names], "b"),
             *rows(table.body),
             *rows(table.footer),
             r"\bottomrule",
@@ -132,6 +181,12 @@ def _tabular(table: Table) -> str:
     )
 
 
-def _cell(cell: Cell) -> str:
-    text = rf"\textbf{{{cell}}}" if cell.best else escape(str(cell))
+def _cell(cell: Cell, width: int, side: str, anchor: str) -> str:
+    text = re.sub(r"(?<![^ (])-(?=\d)", "$-$", escape(str(cell)))
+    if len(str(cell)) > width:
+        breakable = re.sub(r"(?<=\w)(\+|\\_|\.)(?=\w)", r"\\allowbreak{}\1", text)
+        ragged = r"\raggedright\hangindent=0.6em" if side == "l" else r"\raggedleft"
+        size = f"{width * CHARACTER / 8 + 0.6 * (side == 'l'):.1f}em"
+        return rf"\parbox[{anchor}]{{{size}}}{{{ragged}\strut {breakable}\strut}}"
+    text = rf"\textbf{{{text}}}" if cell.best else text
     return text + r"\rlap{$\uparrow$}" if cell.arrow else text

@@ -1,14 +1,17 @@
 """A document as GitHub's Markdown."""
 
 import re
+from collections import Counter
 
 from benchmark.reporting.document import Block, Bullets, Cell, Document, Heading, Picture, Table
 from benchmark.workspace import slug
 
 
-def as_markdown(document: Document) -> str:
+def as_markdown(document: Document, has_contents: bool = False) -> str:
     notice = f"**{escape(document.notice)}**" if document.notice else ""
     blocks = [_block(block, notice) for block in document.blocks]
+    if has_contents:
+        blocks.insert(document.after_the_opening, _contents(document))
     paragraphs = [f"# {escape(document.title)}", notice and f"> {notice}", *blocks]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
@@ -16,6 +19,19 @@ def as_markdown(document: Document) -> str:
 def escape(text: str) -> str:
     inline = re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", " ".join(text.split()))
     return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", inline)
+
+
+def _contents(document: Document) -> str:
+    """The headings, linked by the anchors that GitHub gives them."""
+    headings = [block for block in document.blocks if isinstance(block, Heading)]
+    lines, used = ["**Contents**\n"], Counter[str]()
+    for text, level in (Heading(document.title, 1), *headings):
+        name = re.sub(r"[^\w -]", "", " ".join(text.lower().split())).replace(" ", "-")
+        if level > 1:
+            anchor = f"{name}-{used[name]}" if used[name] else name
+            lines.append(f"{'  ' * (level - 2)}- [{escape(text)}](#{anchor})")
+        used[name] += 1
+    return "\n".join(lines)
 
 
 def _block(block: Block, notice: str) -> str:

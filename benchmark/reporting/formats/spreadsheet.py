@@ -15,7 +15,7 @@ from benchmark.text import csv_text
 
 
 def table_as_csv(table: Table, notice: str | None) -> str:
-    remarks = " ".join(filter(None, [notice, table.caption]))
+    remarks = " ".join(filter(None, [notice, None if table.is_long else table.caption]))
     return _records_as_csv([{**each, "notes": remarks} for each in table.data or _records(table)])
 
 
@@ -42,7 +42,7 @@ def _field(value: float | str | None) -> str:
     if isinstance(value, Integral) and value >= 0:
         return str(value)
     # With a point and no exponent, a negative number is not mistaken for a formula.
-    return np.format_float_positional(float(value), 6, fractional=abs(value) >= 1, trim="0")
+    return np.format_float_positional(float(value), 6, fractional=bool(abs(value) >= 1), trim="0")
 
 
 def scores_as_csv(results: ResultsTable) -> str:

@@ -1,0 +1,31 @@
+"""The font of figures."""
+
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fontTools.ttLib import TTFont  # type: ignore[import-untyped]
+from matplotlib import font_manager, get_data_path
+
+FAMILY = "DejaVu Sans Plain"
+
+
+def plain_font() -> str:
+    """The family name of Matplotlib's own font, without its tables for complex scripts. Embedding
+    those in a PDF takes as long as drawing a chart."""
+    _registered()
+    return FAMILY
+
+
+@cache
+def _registered() -> TemporaryDirectory[str]:
+    """The font's folder, which lasts as long as the cache refers to it."""
+    folder = TemporaryDirectory(ignore_cleanup_errors=True)
+    file = str(Path(folder.name) / "plain.ttf")
+    with TTFont(Path(get_data_path()) / "fonts/ttf/DejaVuSans.ttf") as font:
+        for table in ("GPOS", "GSUB", "GDEF", "MATH"):
+            del font[table]
+        font.save(file)
+    entry = font_manager.FontEntry(fname=file, name=FAMILY, size="scalable")
+    font_manager.fontManager.ttflist.append(entry)
+    return folder
