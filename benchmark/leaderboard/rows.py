@@ -51,9 +51,9 @@ def stored_rows(path: Path, subset: HeldOut) -> list[ResultsRow]:
     if not path.exists():
         raise UserError(f"{path} does not exist. Give an entry, a board, or a folder of results.")
     name = result_file(path, subset).name
-    if (path.is_file() and not path.match("result-*.json")) or _is_board(path):
+    if _is_entry(path) or _is_board(path):
         return entry_rows(path)
-    folder = path.parent if path.is_file() else path
+    folder = path.parent if path.name == name else path
     if not (folders := sorted(file.parent for file in folder.rglob(name))):
         raise UserError(f"{path} holds no entry, and no result on {subset} slides.")
     by_cohort: dict[str, list[tuple[Path, Result]]] = defaultdict(list)
@@ -65,7 +65,7 @@ def stored_rows(path: Path, subset: HeldOut) -> list[ResultsRow]:
 
 def entry_rows(path: Path) -> list[ResultsRow]:
     """A row for each entry of a board, or for one entry. All are verified first."""
-    if not (path.is_file() or _is_board(path)):
+    if not (_is_entry(path) or _is_board(path)):
         raise UserError(f"{path} is neither a board, with a folder {ENTRIES}/, nor an entry.")
     boards, faults = read_boards(Path("leaderboards"), [path])
     if faults:
@@ -133,6 +133,10 @@ def _join(table: ResultsTable, row: ResultsRow, dataset: str) -> None:
 
 def _keys(row: ResultsRow, dataset: str) -> set[str]:
     return {each.run.public_key for each in row.results(dataset)}
+
+
+def _is_entry(path: Path) -> bool:
+    return path.is_file() and path.suffix == ".json" and not path.match("result-*.json")
 
 
 def _is_board(path: Path) -> bool:

@@ -28,6 +28,7 @@ FEW_PATIENTS = 10
 SMALLEST_P = 1e-12
 BLOCK = 2**17
 """How many pooled totals are held at once."""
+UNREACHABLE = f"no gap can reach the level of {LEVEL}"
 ONE_SEED = (
     "With one seed the noise of training is unknown: the interval is over patients alone, and "
     "there is no rank interval, p-value or verdict."
@@ -246,7 +247,7 @@ def why_not_significant(first: Sample, second: Sample, comparisons: int, unit: s
     facts = f"{counted(first.patients, unit)} and {min(first.seeds, second.seeds)} seeds"
     if comparisons > 1:
         facts += f", corrected for {comparisons} comparisons"
-    gap = f"it takes a gap of {needed:.1f} points" if needed < 100 else "no gap could be"
+    gap = f"it takes a gap of {needed:.1f} points" if needed < 100 else UNREACHABLE
     scarce = "seed" if noise.seeds.margin(level) > noise.patients.margin(level) else unit
     return f"with {facts}, {gap}, and more {scarce}s would help most"
 

@@ -61,9 +61,9 @@ def test_smoke_suite_end_to_end(cli, workspace):
 
     page, markdown, _, table = (Path(file).read_text("utf-8") for file in first.json["files"])
     rows = list(csv.DictReader(table.splitlines()))
-    assert (
-        rows[0]["Drawn colon mF1"] == f"{scores[0]['mF1']:.2f}"
-        and rows[2]["method"] == "Best improvement (%)"
+    assert float(rows[0]["mF1"]) == pytest.approx(scores[0]["mF1"], abs=1e-5)
+    assert float(rows[1]["mF1_gain_points"]) == pytest.approx(
+        float(rows[1]["mF1"]) - float(rows[0]["mF1"]), abs=1e-5
     )
     before = stamps(workspace.root / "runs")
     again = cli(*command)

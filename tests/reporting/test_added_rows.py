@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 from support import invented
+from support.files import make_cohort, write
 from support.invented_folds import fold_results
 from typer.testing import CliRunner
 
+import benchmark
 from benchmark.api.board_tables import board_tables
 from benchmark.cli import app
 from benchmark.errors import UserError
@@ -145,3 +147,11 @@ def test_a_boards_report_never_replaces_that_of_runs(workspace):
     command = ["report", "--board", GLAS, "--name", "table1", "--workdir", workspace.root]
     with pytest.raises(UserError, match="holds the report of runs"):
         CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
+
+
+def test_run_refuses_a_suites_foreign_row_before_it_trains(root, tmp_path, workspace):
+    stored(tmp_path / "theirs")
+    suite = write(tmp_path / "mine.toml", 'rows = ["unet"]\nadd = ["theirs"]')
+    with pytest.raises(UserError, match=r"theirs.* cannot join mine: it was scored on"):
+        benchmark.run(suite, data=make_cohort(root), scale="demo", workdir=workspace.root)
+    assert not workspace.run_folders()

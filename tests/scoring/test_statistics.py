@@ -111,6 +111,11 @@ def test_a_large_gain_that_is_not_significant_is_explained(design, scarce):
     assert "corrected for 20 comparisons" in words and f"more {scarce} would help most" in words
 
 
+def test_a_test_that_cannot_reach_its_level_says_so():
+    first, second = methods([3, 0], patients=2, seeds=(2, 2))
+    assert "no gap can reach the level of 0.05" in lead_in_words("A", "B", first, second, 20)
+
+
 def test_equal_methods_that_never_vary_do_not_differ():
     same = [[[7, 3], [1, 5]]] * 4
     assert {difference(Sample([same] * 2), Sample([same] * n)).p for n in range(2, 12)} == {1}
