@@ -28,6 +28,7 @@ from benchmark.reporting.experiments import check_name
 from benchmark.reporting.records import Record, failure_records, table_records
 from benchmark.reporting.report import write_report
 from benchmark.reporting.results_table import ResultsTable
+from benchmark.scoring.names import Inference
 from benchmark.settings import ScaleName
 from benchmark.training.device import choose_devices
 from benchmark.workspace import Workspace
@@ -86,6 +87,7 @@ def run(
     recipe: RecipeName | None = None,
     settings: Mapping[str, Any] | None = None,
     tune: Mapping[str, Sequence[Any]] | None = None,
+    inference: Inference = "grid",
     weights: Mapping[str, Location] | None = None,
     plugins: Location | Sequence[Location] = (),
     split: Location | Sequence[Location] = (),
@@ -112,6 +114,7 @@ def run(
         recipe: "paper" (the default) or "strong". Rows that name the other are left out.
         settings: Changes to the recipe and other defaults, such as `{"steps": 200}`.
         tune: Values to choose from on validation slides, such as `{"learning_rate": [1e-4, 3e-4]}`.
+        inference: "grid" (the paper's), "blend" or "screen". Changing it trains nothing again.
         weights: Local files of pretrained weights, by encoder or model.
         plugins: Python files that register models.
         split: Split files or a card's named splits, as `--split` takes them.
@@ -143,6 +146,7 @@ def run(
         recipe=recipe,
         settings=settings,
         tune=tune,
+        inference=inference,
         weights=weights,
         plugins=plugins,
         folds=folds,

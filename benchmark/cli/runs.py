@@ -27,6 +27,7 @@ def run(
         list[str] | None,
         Option(metavar="NAME=A,B", help="Choose a setting on validation slides. Repeatable."),
     ] = None,
+    inference: flags.InferenceName = None,
     encoder: flags.EncoderName = None,
     weights: flags.Weights = None,
     plugins: flags.Plugins = None,
@@ -65,6 +66,7 @@ def run(
     arguments = flags.model_options(scale, models, changes, encoder, weights, plugins)
     arguments |= {
         "recipe": recipe,
+        "inference": inference or "grid",
         "tune": {name: flags.names(text) for name, text in flags.pairs("--tune", tune).items()},
         "rows": flags.names(rows),
         "seeds": flags.seeds(seeds),

@@ -14,6 +14,11 @@ def evaluate(
     test_only: Annotated[
         bool, Option("--test-only", help="Score the cohort's test slides, not all of them.")
     ] = False,
+    inference: flags.InferenceName = None,
+    flips: flags.Flips = False,
+    ensemble: Annotated[
+        bool, Option("--ensemble", help="Score the runs as one, each on patients it has not seen.")
+    ] = False,
     splits: flags.Splits = None,
     device: flags.DeviceName = None,
     plugins: flags.Plugins = None,
@@ -33,7 +38,9 @@ def evaluate(
     sources = {each.cohort.name: each.cohort.title for each in map(load_record, runs)}
     with flags.stdout_to_stderr():
         cohort = evaluation.held_out_cohort(card, test_only, splits or [], workspace)
-        scored = evaluation.evaluate(runs, cohort, workspace, device, plugins or ())
+        scored = evaluation.evaluate(
+            runs, cohort, workspace, device, plugins or (), inference or "grid", flips, ensemble
+        )
     title = (
         f"External validation: trained on {' or '.join(sources.values())}, tested on {card.title}"
     )

@@ -100,7 +100,7 @@ def _search_and_run(runs: Sequence[Run], subset: HeldOut, executor: Executor) ->
     ready = []
     for run in runs:
         try:
-            adopt_winner(run)
+            adopt_winner(run.training)
             ready.append(run)
         except UserError as error:
             record_failure(run, Failure(str(error)))
@@ -138,7 +138,7 @@ def empty_table(plan: Plan) -> ResultsTable:
             written=row.template,
             model=row.spec.name,
             backbone=plan.backbone_of(row),
-            is_unchanged=row.is_unchanged and not options.tune,
+            is_unchanged=row.is_unchanged and not options.tune and options.inference == "grid",
             runs=[_entry(r) for r in row.runs],
         )
         for row in plan.rows

@@ -1,6 +1,7 @@
 """Doing one run, from its first step to its result file."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 
 from filelock import Timeout
 from torch import OutOfMemoryError
@@ -9,6 +10,7 @@ from baselines.segmenter import Segmenter
 from baselines.user_code import LIBRARY_DIGEST
 from benchmark.console import ProgressCallback, share_of
 from benchmark.errors import UserError
+from benchmark.execution.copying import copy_trained
 from benchmark.experiment.config import Run, RunConfig
 from benchmark.inference.model import ModelPredictor
 from benchmark.inference.run_folder import (
@@ -17,8 +19,12 @@ from benchmark.inference.run_folder import (
     load_trained_weights,
     save_trained_weights,
 )
+from benchmark.inference.screen import SCREEN_FILE
+from benchmark.inference.screen_training import keep_screen
+from benchmark.inference.trained import slide_predictor
 from benchmark.scoring.cohorts import describe_cohort, save_seen_patients
 from benchmark.scoring.metrics import mean_scores
+from benchmark.scoring.predictor import SlidePredictor
 from benchmark.scoring.results import (
     CHECKPOINT_FILE,
     RECORD_FILE,
@@ -47,17 +53,37 @@ def execute(
 ) -> bool:
     """Do whatever is left. If another command is doing it, `wait` for that or return False."""
     try:
-        with lock(run.folder, wait), run.config.model.spec.running():
-            if not run.is_finished(subset):
-                _finish(run, subset, device, progress)
+        with ExitStack() as held:
+            for folder in dict.fromkeys([run.folder, run.training.folder]):
+                held.enter_context(lock(folder, wait))
+            with run.config.model.spec.running():
+                if not run.is_finished(subset):
+                    _finish(run, subset, device, progress)
     except Timeout:
         return False
     return True
 
 
 def _finish(run: Run, subset: HeldOut, device: Device, progress: ProgressCallback) -> None:
+    config, trained = run.config, run.training.folder
+    set_up = partial(device.set_up, config.recipe, config.model.network.thinning)
+    share = TRAINING_SHARE * (not run.is_trained)
+    model = _trained_model(run.training, device := set_up(), share_of(progress, 0, share))
+    record = RunRecord.load(trained / RECORD_FILE)
+    if config.inference == "grid":
+        predictor: SlidePredictor = ModelPredictor(model, config.model.inputs(), device)
+    else:
+        record = record.scored_by(config.inference).model_copy(update={"key": config.key})
+        copy_trained(trained, run.folder, record)
+        predictor = slide_predictor(model, config.model, set_up, config.inference, run.folder)
+    slides = config.cohort.subset(subset)
+    predictions = predictor.predict(slides, share_of(progress, share, 1))
+    save_result(run.folder, record, subset, slides, predictions)
+
+
+def _trained_model(run: Run, device: Device, progress: ProgressCallback) -> Segmenter:
+    """Load the run's model, or train it. Its folder then has a screen too."""
     config, folder = run.config, run.folder
-    device = device.set_up(config.recipe, config.model.network.thinning)
     folder.mkdir(exist_ok=True)
     for draft in folder.glob(".tmp*"):  # safetensors leaves these when it is killed.
         draft.unlink()
@@ -67,13 +93,11 @@ def _finish(run: Run, subset: HeldOut, device: Device, progress: ProgressCallbac
     if run.is_trained:
         load_trained_weights(folder, model)
     else:
-        _train(run, model, device, share_of(progress, 0, TRAINING_SHARE))
+        _train(run, model, device, progress)
     (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-
-    slides, record = config.cohort.subset(subset), RunRecord.load(folder / RECORD_FILE)
-    predictor = ModelPredictor(model, config.model.inputs(), device)
-    predictions = predictor.predict(slides, share_of(progress, TRAINING_SHARE, 1))
-    save_result(folder, record, subset, slides, predictions)
+    if not (folder / SCREEN_FILE).exists():
+        keep_screen(config.cohort, config.recipe.steps, folder, run.workspace.cache)
+    return model
 
 
 def _check_code(config: ModelConfig, device: Device) -> None:

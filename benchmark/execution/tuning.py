@@ -1,18 +1,14 @@
 """Choosing a tuned run's winner, which then becomes that run's training."""
 
-import os
-import shutil
 from collections.abc import Sequence
-from pathlib import Path
 
 from benchmark.errors import UserError
-from benchmark.execution.site import JOB_FILE
+from benchmark.execution.copying import copy_trained
 from benchmark.experiment.config import Run
 from benchmark.experiment.search import TunedConfig, candidates_of
 from benchmark.reporting.results_table import read_failure
 from benchmark.scoring.metrics import mean_scores
 from benchmark.scoring.results import (
-    FAILURE_FILE,
     RECORD_FILE,
     Choice,
     RunRecord,
@@ -20,8 +16,6 @@ from benchmark.scoring.results import (
     read_result,
 )
 from benchmark.storage import lock
-
-NOT_TRAINING = (RECORD_FILE, "result-*", "examples-*", JOB_FILE, FAILURE_FILE, ".*")
 
 
 def untried(runs: Sequence[Run]) -> list[Run]:
@@ -54,16 +48,4 @@ def adopt_winner(run: Run) -> None:
     record.descriptions["training"] = config.recipe.describe(config.grid)
     with lock(run.folder):
         if not run.is_trained:
-            ignore = shutil.ignore_patterns(*NOT_TRAINING)
-            shutil.copytree(
-                winner.folder, run.folder, ignore=ignore, copy_function=_share, dirs_exist_ok=True
-            )
-            record.save(run.folder / RECORD_FILE)
-
-
-def _share(source: str, target: str) -> None:
-    Path(target).unlink(missing_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:  # Not every file system has links.
-        shutil.copyfile(source, target)
+            copy_trained(winner.folder, run.folder, record)

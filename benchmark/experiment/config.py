@@ -1,13 +1,14 @@
 """What one run is, and where it is kept."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from benchmark.datasets.cohort import Cohort
 from benchmark.recipes import briefly
+from benchmark.scoring.names import Inference
 from benchmark.scoring.results import RECORD_FILE, WEIGHTS_FILE, HeldOut, RunRecord, has_result
 from benchmark.scoring.stored import DamagedError
 from benchmark.settings import ScaleName
@@ -20,6 +21,8 @@ from benchmark.workspace import Workspace
 
 VERSION = 2
 """Raise it with any change to training that changes results. Models have their revisions."""
+INFERENCE_VERSION = 1
+"""Raise it with any change to blending or screening that changes results."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,16 @@ class RunConfig:
     recipe: Recipe
     seed: int
     scale: ScaleName
+    inference: Inference = field(default="grid", kw_only=True)
+    """How it is scored. Runs that differ only in this share their training."""
 
     def __str__(self) -> str:
         name = f"{self.model.spec.name} on {self.cohort.card.name}, seed {self.seed}"
         name += f", fold {self.cohort.fold}" if self.cohort.fold else ""
-        changes = format_settings(briefly(self.settings.values(), self.changed, self.scale))
-        return f"{name} ({changes})" if changes else name
+        changes = briefly(self.settings.values(), self.changed, self.scale)
+        if self.inference != "grid":
+            changes["inference"] = self.inference
+        return f"{name} ({format_settings(changes)})" if changes else name
 
     @property
     def changed(self) -> dict[str, Any]:
@@ -50,6 +57,12 @@ class RunConfig:
 
     @cached_property
     def key(self) -> str:
+        if self.inference == "grid":
+            return self.training_key
+        return key(self.training_key, self.inference, INFERENCE_VERSION)
+
+    @cached_property
+    def training_key(self) -> str:
         model, architecture = self.model, self.model.spec.architecture
         changed = self.settings.changed("paper")
         # An encoder counts by its weights and outputs, however it was named.
@@ -80,6 +93,13 @@ class Run:
         return self.workspace.run(name, config.model.spec.name, config.seed, config.key)
 
     @property
+    def training(self) -> "Run":
+        """The run whose folder is trained in: itself, unless it is scored off the grid."""
+        if self.config.inference == "grid":
+            return self
+        return Run(replace(self.config, inference="grid"), self.workspace)
+
+    @property
     def has_key(self) -> bool:
         """Whether its key, and so its folder, can be known without a download."""
         return all(file.is_cached for file in self.config.model.weights)
@@ -87,8 +107,8 @@ class Run:
     @property
     def is_trained(self) -> bool:
         with suppress(FileNotFoundError, DamagedError):
-            if self.has_key and (self.folder / WEIGHTS_FILE).exists():
-                return RunRecord.load(self.folder / RECORD_FILE).key == self.config.key
+            if self.has_key and ((folder := self.training.folder) / WEIGHTS_FILE).exists():
+                return RunRecord.load(folder / RECORD_FILE).key == self.config.training_key
         return False
 
     def is_finished(self, subset: HeldOut) -> bool:

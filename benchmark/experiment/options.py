@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from benchmark.datasets.card import names_sparse
 from benchmark.errors import UserError, explain
 from benchmark.recipes import RecipeName
+from benchmark.scoring.names import Inference
 from benchmark.scoring.results import HeldOut
 from benchmark.settings import ScaleName
 from benchmark.text import format_settings
@@ -37,6 +38,7 @@ class RunOptions(BaseModel):
     recipe: RecipeName | None = None
     settings: dict[str, Any] = {}
     tune: dict[str, Annotated[list[Any], BeforeValidator(_listed)]] = {}
+    inference: Inference = "grid"
     weights: dict[str, Path] = {}
     plugins: Annotated[list[Path], BeforeValidator(_listed)] = []
     folds: int | None = Field(None, ge=2)
@@ -63,6 +65,8 @@ class RunOptions(BaseModel):
         if self.recipe not in (None, "paper"):
             changes = {"recipe": self.recipe} | changes
         changes |= {name: " / ".join(map(str, values)) for name, values in self.tune.items()}
+        if self.inference != "grid":
+            changes["inference"] = self.inference
         return format_settings(changes | ({"folds": self.folds} if self.folds else {}))
 
     @classmethod

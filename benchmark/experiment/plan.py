@@ -94,10 +94,12 @@ class Plan:
     def add(self, cohorts: Sequence[Cohort]) -> None:
         self.cohorts += cohorts
         places = [(row, cohort) for cohort in cohorts for row in self.rows]
+        inference = self.options.inference
         configs = self.prober.identify([self._model(*place) for place in places])
         for (row, cohort), model in zip(places, configs, strict=True):
+            recipe, scale = row.settings.recipe, self.options.scale
             for seed in self.seeds:
-                config = RunConfig(cohort, model, row.settings.recipe, seed, self.options.scale)
+                config = RunConfig(cohort, model, recipe, seed, scale, inference=inference)
                 row.runs.append(Run(tuned(config, self.options.tune), self.workspace))
 
     def with_other_rows(self, started: Set[Cell]) -> "Plan":
@@ -141,6 +143,11 @@ class Plan:
     def _model(self, row: PlannedRow, cohort: Cohort) -> ModelConfig:
         settings, source = row.settings_for(cohort.card), None
         if encoding := settings.encoding:
+            if encoding.encoder == IMPORTED and self.options.inference != "grid":
+                raise UserError(
+                    f"{cohort.card.name} has imported features, which cannot be made for windows "
+                    "between its patches. Add --encoder NAME, or use --inference grid."
+                )
             source = self.sources.features(encoding, settings.recipe.fast, cohort)
             if source.encoder and encoding.encoder_size:
                 settings = settings.with_encoder(encoding.encoder, source.size)

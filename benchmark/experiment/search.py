@@ -33,7 +33,7 @@ class TunedConfig(RunConfig):
         return super().changed | searched
 
     @cached_property
-    def key(self) -> str:
+    def training_key(self) -> str:
         return key("tuned", [each.key for each in self.candidates])
 
 
@@ -74,11 +74,10 @@ def tuned(config: RunConfig, asked: Mapping[str, Sequence[Any]]) -> RunConfig:
     if not (grid := grid_of(asked, {})):
         return config
     changes = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    candidates = [replace(config, recipe=config.recipe.model_copy(update=c)) for c in changes]
-    recipe = candidates[0].recipe
-    return TunedConfig(
-        config.cohort, config.model, recipe, config.seed, config.scale, grid, tuple(candidates)
-    )
+    recipes = [config.recipe.model_copy(update=each) for each in changes]
+    candidates = tuple(replace(config, recipe=each, inference="grid") for each in recipes)
+    shared = config.cohort, config.model, recipes[0], config.seed, config.scale
+    return TunedConfig(*shared, grid, candidates, inference=config.inference)
 
 
 def candidates_of(run: Run) -> list[Run]:

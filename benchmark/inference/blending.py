@@ -21,6 +21,7 @@ from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, with
 from benchmark.slides.grid import Grid
 from gncaf.graph import EMPTY, GridGraph, square
 
+WINDOWS_A_PATCH = 4
 Places = NDArray[np.int64]
 Logits = Callable[[Sequence[IndexedSlide], ProgressCallback], Iterator[Tensor]]
 """Yields (classes, side, side) for each chosen patch of each slide, in order."""

@@ -12,7 +12,12 @@ from benchmark.errors import UserError
 from benchmark.labels.class_map import spelling
 from benchmark.labels.outlines import Floats
 from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, without_ignored
-from benchmark.scoring.results import RunRecord
+from benchmark.scoring.results import RunRecord, demo_notice
+from benchmark.settings import ScaleName
+from benchmark.storage import key
+
+Teams = dict[tuple[Path, ...], list[IndexedSlide]]
+"""Slides, by the members that predict them."""
 
 
 class Ensemble(SlidePredictor):
@@ -62,3 +67,47 @@ def check_alike(records: Mapping[Path, RunRecord]) -> None:
             )
         if (twin := seen.setdefault(record.weights_sha256 or record.key, folder)) != folder:
             raise UserError(f"{twin} and {folder} hold the same model. Give only one of them.")
+
+
+def ensemble_record(members: Mapping[Path, RunRecord], teams: Teams) -> RunRecord:
+    """One record for all the members. It is a demo's if any of them is."""
+    if len(records := list(members.values())) < 2:
+        raise UserError("--ensemble needs two or more runs.")
+    first = max(records, key=lambda each: (each.cohort.synthetic, each.scale == "demo"))
+    scale: ScaleName = "demo" if any(each.scale == "demo" for each in records) else "paper"
+    weights = [str(each.weights_sha256) for each in records]
+    tcga, sizes = {each.saw_tcga for each in records}, sorted({len(team) for team in teams})
+
+    def total(field: str) -> float | None:
+        values = [getattr(each, field) for each in records]
+        return None if None in values else sum(values)
+
+    def shared(field: str) -> dict[str, object]:
+        own = getattr(first, field).items()
+        return {n: v for n, v in own if all(getattr(r, field).get(n) == v for r in records)}
+
+    how_many = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else sizes[0]
+    words = (
+        f"An ensemble of {len(records)} runs averaged their probabilities. Each slide was "
+        f"predicted by the {how_many} that had not been trained or validated on its patient."
+    )
+    is_one_model = len({each.model for each in records}) == 1
+    return first.model_copy(
+        update={
+            "key": key(weights),
+            "model": first.model if is_one_model else "ensemble",
+            "title": f"Ensemble of {' and '.join(sorted({each.title for each in records}))}",
+            "seed": 0,
+            "scale": scale,
+            "notice": demo_notice(first.cohort.synthetic, scale),
+            "cohort": first.cohort.pooled() if first.cohort.fold else first.cohort,
+            "saw_tcga": True in tcga or (None if None in tcga else False),
+            "changed": shared("changed"),
+            "descriptions": shared("descriptions") | {"ensemble": words},
+            "members": weights,
+            **{field: total(field) for field in ("parameters", "flops", "seconds")},
+            "curve": [],
+            "best_step": None,
+            "weights_sha256": None,
+        }
+    )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -21,13 +22,14 @@ from benchmark.labels.outlines import Floats
 from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor
 from benchmark.scoring.stored import Stored
 from benchmark.training.checkpoints import save_tensors, snapshot
-from gncaf.graph import EMPTY, GridGraph, square
 from gncaf.weights import load_weights
 
 SCREEN_FILE = "screen.safetensors"
-VIEW = View(32, zoom=2)
-"""16 px across a patch, with half a patch around it."""
-BATCH = 512
+VIEW = View(48, zoom=3)
+"""16 px across a patch, with the patches around it."""
+CELLS, WIDTH = 4, 24
+"""The network judges so many cells across the central patch."""
+BATCH = 256
 
 
 class Threshold(Stored):
@@ -37,17 +39,15 @@ class Threshold(Stored):
 
 class Network(nn.Sequential):
     def __init__(self) -> None:
-        layers = [
-            layer
-            for widths in ((3, 16), (16, 32), (32, 32))
-            for layer in (nn.Conv2d(*widths, 3, 2, 1), nn.BatchNorm2d(widths[1]), nn.ReLU())
-        ]
-        super().__init__(*layers, nn.Flatten(), nn.Linear(32 * (VIEW.size // 8) ** 2, 1))
+        # Two strides leave 12 × 12 cells, and four unpadded layers the central 4 × 4.
+        convolutions = [nn.Conv2d(3, 16, 4, 2, 1), nn.Conv2d(16, WIDTH, 4, 2, 1)]
+        convolutions += [nn.Conv2d(WIDTH, WIDTH, 3) for _ in range(4)]
+        layers = [(each, nn.BatchNorm2d(each.out_channels), nn.ReLU()) for each in convolutions]
+        super().__init__(*chain(*layers), nn.Conv2d(WIDTH, 1, 1))
 
     def forward(self, input: Tensor) -> Tensor:
-        """From (batch, side, side, 3) bytes to the logit of each patch's holding foreground."""
-        logits: Tensor = super().forward(input.movedim(3, 1) / 127.5 - 1)
-        return logits[:, 0]
+        """From (batch, side, side, 3) bytes to the logit of each cell's holding foreground."""
+        return nn.Sequential.forward(self, input.movedim(3, 1) / 127.5 - 1)[:, 0]
 
 
 @dataclass(frozen=True)
@@ -79,18 +79,14 @@ class Screen:
 
 @torch.no_grad()
 def evidence(network: Network, slide: IndexedSlide) -> NDArray[np.float32]:
-    """For each chosen patch, the highest logit in the 3 × 3 patches around it.
-
-    So an object's rim passes with its core, and no outline is cut at a patch's border.
-    """
-    with closing(SlidePatches(slide, "tissue", reach=2)) as patches:
+    """For each chosen patch, the highest logit of its cells."""
+    with closing(SlidePatches(slide, "tissue")) as patches:
         logits = np.full(len(patches.grid), -np.inf, np.float32)
         for first in range(0, len(patches), BATCH):
             rows = range(len(patches))[first : first + BATCH]
             pixels = torch.from_numpy(patches.read(rows, VIEW))
-            logits[patches.indices[rows]] = network(pixels).numpy()
-    around = GridGraph(patches.grid.cells).at(np.arange(len(logits)), square(1))
-    return np.where(around == EMPTY, -np.inf, logits[around]).max(axis=1)
+            logits[patches.indices[rows]] = network(pixels).amax((1, 2)).numpy()
+    return logits
 
 
 class Screened(SlidePredictor):

@@ -1,11 +1,12 @@
 """A trained model as a predictor of slides, with any kind of inference."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from torch import Tensor
 
+from baselines.segmenter import Segmenter
 from benchmark.console import ProgressCallback, share_of
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.inference.blending import Blend
@@ -52,6 +53,26 @@ class EncodingPredictor(SlidePredictor):
         return share_of(progress, 0.5, 1)
 
 
+def slide_predictor(
+    model: Segmenter,
+    config: ModelConfig,
+    set_up: Callable[[], Device],
+    inference: Inference,
+    folder: Path,
+    flips: bool = False,
+) -> SlidePredictor:
+    """A trained model with its encoder and, from its run's `folder`, any screen."""
+    frozen = config.frozen_encoder
+    # Compiling an encoder repays itself over a cohort, and not over a few new slides.
+    encoder = SlideEncoder(frozen, set_up(), compiles=False) if frozen else None
+    device, kind = set_up(), FlippingPredictor if flips else ModelPredictor
+    on_grid = EncodingPredictor(kind(device.place(model), config.inputs(), device), encoder)
+    if inference == "grid":
+        return on_grid
+    blend = Blend(on_grid.logits, config.neighbourhood.offsets if config.neighbourhood else None)
+    return Screened(blend, Screen.load(folder / SCREEN_FILE)) if inference == "screen" else blend
+
+
 class TrainedRun(SlidePredictor):
     """A run's model with its encoder. Code in its folder runs only if `plugins` names it."""
 
@@ -64,7 +85,6 @@ class TrainedRun(SlidePredictor):
         flips: bool = False,
     ) -> None:
         self.folder, self.record = folder, (record := load_record(folder))
-        screen = Screen.load(folder / SCREEN_FILE) if inference == "screen" else None
         spec = trained_spec(folder, record, plugins)
         settings = Settings.of(spec, "paper", record.settings, folder / RECORD_FILE)
         network, recipe, encoding, context = settings
@@ -74,21 +94,10 @@ class TrainedRun(SlidePredictor):
         self.config = config.with_finer_features()
         load_trained_weights(folder, model := self.config.build(pretrained=False))
         check_outputs(folder, model, self.config)
-        frozen, inputs = self.config.frozen_encoder, self.config.inputs()
-        # Compiling an encoder repays itself over a cohort, and not over a few new slides.
-        encoder = SlideEncoder(frozen, device, compiles=False) if frozen else None
         self._set_up = partial(device.set_up, recipe, network.thinning)
-        device = self._set_up()
-        kind = FlippingPredictor if flips else ModelPredictor
-        on_grid = EncodingPredictor(kind(device.place(model), inputs, device), encoder)
-        self._predictor: SlidePredictor = on_grid
-        if inference != "grid":
-            neighbourhood = self.config.neighbourhood
-            self._predictor = Blend(
-                on_grid.logits, neighbourhood.offsets if neighbourhood else None
-            )
-        if screen:
-            self._predictor = Screened(self._predictor, screen)
+        self._predictor = slide_predictor(
+            model, self.config, self._set_up, inference, folder, flips
+        )
 
     def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
         self._set_up()  # The caller may have changed torch's settings since.

@@ -1,6 +1,7 @@
 """External validation: trained runs, scored on a cohort that they have not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from benchmark.console import meter, say
@@ -9,11 +10,13 @@ from benchmark.datasets.cohort import Cohort, index_cohort
 from benchmark.datasets.loading import load_fixed_cohort, require_valid
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
+from benchmark.inference.ensemble import Ensemble, Teams, check_alike, ensemble_record
 from benchmark.inference.run_folder import load_record
 from benchmark.inference.trained import TrainedRun
 from benchmark.labels.class_map import spelling
 from benchmark.scoring import format1
 from benchmark.scoring.cohorts import describe_cohort
+from benchmark.scoring.names import Inference
 from benchmark.scoring.results import (
     RECORD_FILE,
     WEIGHTS_FILE,
@@ -47,40 +50,71 @@ def evaluate(
     workspace: Workspace,
     device: str | None,
     plugins: Sequence[Path],
+    inference: Inference = "grid",
+    flips: bool = False,
+    ensemble: bool = False,
 ) -> list[tuple[Path, Result]]:
-    """Score each run on the cohort's test slides. Copies of one run count once."""
-    records = {run.resolve(): _checked_record(run, cohort) for run in runs}
+    """Score each run, or their ensemble, on the cohort's test slides. Copies count once."""
+    records = {run.resolve(): _checked_record(run, cohort, inference, flips) for run in runs}
+    if ensemble:
+        check_alike(records)
+        # By their weights, so that the order in which they were given changes nothing.
+        records = dict(sorted(records.items(), key=lambda pair: str(pair[1].weights_sha256)))
     scored, tested_on, slides = {}, describe_cohort(cohort), cohort.subset("test")
     indexes = [slide.index.key for slide in slides]
-    for run, record in records.items():
+    groups = [records] if ensemble else [{run: record} for run, record in records.items()]
+    for members, teams in [(each, _teams(each, cohort)) for each in groups]:
+        record = ensemble_record(members, teams) if ensemble else next(iter(members.values()))
+        who = [([s.entry.id for s in own], [members[r].key for r in t]) for t, own in teams.items()]
         folder = workspace.scoring(
             cohort.card.name,
             record.model,
             record.seed,
-            key(record.model_dump(), tested_on.model_dump(), indexes),
+            key(record.model_dump(), tested_on.model_dump(), indexes, who),
         )
         with lock(folder), meter() as progress:
             if not has_result(folder, "test"):
-                trained = TrainedRun(
-                    run, choose_devices(device, record.scale == "demo")[0], plugins
+                [chosen, *_] = choose_devices(device, record.scale == "demo")
+                trained = {r: TrainedRun(r, chosen, plugins, inference, flips) for r in members}
+                report = progress.callback(record.title)
+                predictions = chain.from_iterable(
+                    Ensemble([trained[run] for run in team]).predict(own, report)
+                    for team, own in teams.items()
                 )
-                predictions = trained.predict(slides, progress.callback(record.title))
                 save_result(folder, record, "test", slides, predictions, tested_on)
         scored[folder] = read_result(folder, "test")
     return list(scored.items())
 
 
-def _checked_record(run: Path, cohort: Cohort) -> RunRecord:
-    """The run's record as its result will hold it, if the run can be scored on the cohort."""
+def _teams(members: Mapping[Path, RunRecord], cohort: Cohort) -> Teams:
+    """The test slides, grouped by the members that have not seen their patient."""
+    seen = {run: _seen_patients(run, record, cohort) for run, record in members.items()}
+    teams: Teams = {}
+    for slide in cohort.subset("test"):
+        team = tuple(run for run in members if slide.entry.patient not in seen[run])
+        teams.setdefault(team, []).append(slide)
+    if known := dict.fromkeys(slide.entry.patient for slide in teams.get((), ())):
+        who = "Every member of the ensemble" if len(members) > 1 else next(iter(members))
+        raise UserError(
+            f"{who} was trained or validated on patients of {cohort.card.name}: "
+            f"{first_few(known)}. "
+            "Exclude them, or score only the test subset with --test-only. "
+            "If other people merely share these names, rename them."
+        )
+    return teams
+
+
+def _checked_record(run: Path, cohort: Cohort, inference: Inference, flips: bool) -> RunRecord:
+    """The run's record as its result will hold it, if the run fits the cohort."""
     record = load_record(run)
     _check_patches(run, record, cohort)
-    _check_unseen(run, record, cohort)
     weights = sha256(run / WEIGHTS_FILE)
     if record.weights_sha256 not in (None, weights):
         raise UserError(
             f"{run / WEIGHTS_FILE} is not the file that this run wrote. Restore it, or train again."
         )
-    return record.model_copy(update={"key": record.public_key, "weights_sha256": weights})
+    stated = {"key": record.public_key, "weights_sha256": weights}
+    return record.scored_by(inference, flips).model_copy(update=stated)
 
 
 def _check_patches(run: Path, record: RunRecord, cohort: Cohort) -> None:
@@ -99,7 +133,8 @@ def _check_patches(run: Path, record: RunRecord, cohort: Cohort) -> None:
         raise UserError(f"No tissue was found in the slides of {card.name}.")
 
 
-def _check_unseen(run: Path, record: RunRecord, cohort: Cohort) -> None:
+def _seen_patients(run: Path, record: RunRecord, cohort: Cohort) -> set[str]:
+    """The cohort's test patients whom the run was trained or validated on."""
     seen = record.cohort.subset("train") | record.cohort.subset("validation")
     files = {each.fingerprint for each in seen.values() if each.patches}
     names = {
@@ -108,17 +143,11 @@ def _check_unseen(run: Path, record: RunRecord, cohort: Cohort) -> None:
     }
     shown = {identity(name) for slide, each in seen.items() for name in (slide, each.patient)}
     met = shown | _unnamed_patients(run, record, set().union(*names.values()))
-    if known := dict.fromkeys(
+    return {
         slide.entry.patient
         for slide in cohort.subset("test")
         if slide.index.fingerprint in files or names[slide.entry.id] & met
-    ):
-        raise UserError(
-            f"{run} was trained or validated on patients of {cohort.card.name}: "
-            f"{first_few(known)}. "
-            "Exclude them, or score only the test subset with --test-only. "
-            "If other people merely share these names, rename them."
-        )
+    }
 
 
 def _unnamed_patients(run: Path, record: RunRecord, names: set[str]) -> set[str]:

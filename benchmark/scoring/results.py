@@ -168,6 +168,9 @@ class RunRecord(_HoldsCohorts):
     def brief_changes(self) -> dict[str, Any]:
         return briefly(self.settings, self.changed, self.scale) | self.inference_changes
 
+    def scored_by(self, inference: Inference, flips: bool = False) -> Self:
+        return self.model_copy(update={"inference": inference, "flips": flips})
+
     @property
     def inference_changes(self) -> dict[str, Any]:
         """How it was scored, where that is not the paper's way."""
