@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmark.datasets.card import built_in_card, built_in_names
+from benchmark.datasets.card import SPARSE, built_in_card, built_in_names
 from benchmark.leaderboard.boards import Board
 from benchmark.leaderboard.entries import Entry
 from benchmark.text import format_settings
@@ -28,7 +28,7 @@ def repeat(entry: Entry, board: Board) -> Repeat:
     cohort, folder = board.cohort, board.folder.resolve()
     split = f"{slug(folder.name)}-split.csv"
     commands = [_command("leaderboard", "split", "/".join(folder.parts[-2:]), "--out", split)]
-    data = ["--data", _data(cohort.name), "--split", split]
+    data = ["--data", _data(cohort.name, cohort.synthetic), "--split", split]
     notes = [_where(cohort.name, cohort.synthetic)]
     if not entry.settings:
         commands += _score(entry, data)
@@ -78,7 +78,7 @@ def _evaluation(entry: Entry, data: list[str]) -> Repeat:
     training = ["--workdir", str(WORKDIR), *_training(entry)]
     notes = [f"It was trained on the split {source.split_hash} of {source.name}."]
     if not (entry.trained_on_synthetic and source.name in DEFAULT_COHORTS):
-        training = ["--data", _data(source.name), *training]
+        training = ["--data", _data(source.name, entry.trained_on_synthetic), *training]
         notes.append(_where(source.name, entry.trained_on_synthetic))
     if source.folds:
         training += ["--folds", str(source.folds)]
@@ -150,11 +150,15 @@ def _inference(entry: Entry) -> list[str]:
     return [] if entry.inference == "grid" else ["--inference", entry.inference]
 
 
-def _data(name: str) -> str:
+def _data(name: str, synthetic: bool) -> str:
+    if synthetic and name == SPARSE:
+        return name
     return f"{name}=data/{name}" if name in built_in_names() else f"data/{slug(name)}"
 
 
 def _where(name: str, synthetic: bool) -> str:
+    if synthetic and name == SPARSE:
+        return f"{name} is drawn on its first use."
     if name in built_in_names():
         got = f" To get what is public: {PROGRAM} download {name} --to data/{name}"
         return (
