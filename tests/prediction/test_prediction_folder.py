@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-from functools import partial
 
 import numpy as np
 import pytest
@@ -17,27 +16,12 @@ from support.files import (
     write,
     write_slide,
 )
-from support.predicting import STORED, purple_run
+from support.predicting import STORED, table
 
 from benchmark.errors import UserError
-from benchmark.prediction import predict
 from benchmark.prediction.finding import find_slides
 from benchmark.prediction.table import write_table
 from benchmark.storage import fingerprint, sha256
-
-
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    return purple_run(tmp_path_factory.mktemp("stored") / "run")
-
-
-@pytest.fixture
-def segment(run, tmp_path):
-    return partial(predict, run, out=tmp_path / "out", plugins=[run / "plugin/tiny.py"])
-
-
-def table(path):
-    return {row["slide"]: row for row in csv.DictReader(path.read_text("utf-8").splitlines())}
 
 
 def test_densities_are_per_area_of_tissue_not_of_patches(segment, tmp_path):

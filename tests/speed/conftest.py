@@ -1,22 +1,12 @@
 """Benchmarks, run by `tox -e bench`. Each group times one stage beside its plain baseline, and
 pytest-benchmark prints their ratio. None of them asserts a time."""
 
-import re
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
-import psutil
 import pytest
-
-
-def peaks_of(pid):
-    """The peak memory so far, in GB, of a process and each of its descendants. Linux only."""
-    with suppress(OSError, psutil.Error):
-        for process in [main := psutil.Process(pid), *main.children(recursive=True)]:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            yield from (int(kib) * 1024e-9 for kib in re.findall(r"VmHWM:\s*(\d+)", status))
+from support.memory import peaks_of
 
 
 @pytest.fixture

@@ -1,19 +1,25 @@
 """Whole commands, on inputs of the usual size and of ten times that."""
 
 import os
-from pathlib import Path
+import time
+from functools import partial
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from support import invented
 from support.files import CARD, feature, geojson, make_cohort, square, write, write_sparse_slide
-from support.predicting import export
+from support.memory import peaks_of
 
-from benchmark.datasets.card import find_card
 from benchmark.datasets.discovery.files import Entry
 from benchmark.datasets.indexing.cache import index_slide
-from benchmark.inference.trained import TrainedRun
-from benchmark.training.device import choose_devices
+from benchmark.parallel import Failure, in_processes
+from benchmark.prediction.exports import Export, Files, SlideExport
+from benchmark.prediction.method import LoadedMethod, Method
+from benchmark.scoring.metrics import MIN_OBJECT_UM2
+from benchmark.scoring.predictor import without_ignored
+from benchmark.storage.watching import TICK_NS
+from benchmark.training.device import Device
 
 
 @pytest.mark.benchmark(group="Starting")
@@ -89,27 +95,72 @@ def test_huge_slide(benchmark, timed_command, trained, tmp_path):
     assert benchmark.extra_info["peak_gb"] < 2
 
 
-@pytest.mark.benchmark(group="Inference, and the same with stitching, outlines and files")
-@pytest.mark.parametrize("stage", ["inference", "with exports"])
-def test_exports(benchmark, trained, tmp_path, stage):
-    """A small model, so that the exports' share is at its largest. One patch in 16 is marked."""
-    path = write_sparse_slide(tmp_path / "a.tif", 48_000, 48_000, lambda *_: True)
-    slide = index_slide(
-        find_card(str(write(tmp_path / "dataset.toml", CARD))),
-        tmp_path,
-        Entry("a", path, "a", negative=True),
-    )
-    run = TrainedRun(Path(trained), choose_devices(None, True)[0])
-    disc = (np.hypot(*np.indices((256, 256)) - 128) < 100).astype(np.uint8)
+def invented_foreground(kind):
+    """The classes of the patch at any place; they repeat after 4 patches.
 
-    def work():
-        for _, patches in run.predict([slide], lambda _: None):
-            marked = (p._replace(prediction=disc * (n % 16 == 0)) for n, p in enumerate(patches))
-            found = (
-                export(slide, marked, 0, tmp_path)["all_count"]
-                if stage != "inference"
-                else len(list(marked))
-            )
-        return found
+    "sparse" has a disc in one patch of 16. "ragged" covers 60% of the slide, nearly all of it as
+    one object, with a hole or an island every few dozen pixels and a wavering edge.
+    """
+    if kind == "sparse":
+        classes = np.hypot(*np.indices((1024, 1024)) - 128) < 100
+    else:
+        noise = np.random.default_rng(0).normal(size=(1024, 1024))
+        field = sum(s**1.5 * ndimage.gaussian_filter(noise, s, mode="wrap") for s in (4, 16))
+        classes = field > np.quantile(field, 0.4)
+    parts = classes.astype(np.uint8).reshape(4, 256, 4, 256).swapaxes(1, 2).copy()
+    return lambda box: parts[round(box.top / 1024) % 4, round(box.left / 1024) % 4]
 
-    assert benchmark.pedantic(work, rounds=2) > 100
+
+def measure_exports(trained, path, inference, foreground, probabilities, *_):
+    """The CPU seconds of the inference and of the exports, and the GB that both take.
+
+    The model runs on every patch, and then its classes are replaced.
+    """
+    model = LoadedMethod(Method.of(trained, inference, False, ()), Device("cpu", 1))
+    loaded_gb, classes = max(peaks_of(os.getpid())), invented_foreground(foreground)
+    slide = index_slide(model.method.card(), path.parent, Entry("a", path, "a", negative=True))
+    files = SlideExport(Export(model.method, MIN_OBJECT_UM2, probabilities), slide)
+    started, adding = time.process_time(), 0
+    for _, patches in model.predict([slide], lambda *_: None):
+        for patch in patches:
+            patch = patch._replace(prediction=without_ignored(classes(patch.box), patch.truth))
+            before = time.thread_time()
+            files.add(patch)
+            adding += time.thread_time() - before
+    predicted = time.process_time()
+    row = files.write(Files.of(path.parent, "a"))
+    return {
+        "inference_s": predicted - started - adding,
+        "exports_s": time.process_time() - predicted + adding,
+        "beyond_the_model_gb": max(peaks_of(os.getpid())) - loaded_gb,
+        "patches": slide.index.patches,
+        "foreground_mm2": row["all_area_mm2"],
+        "geojson_mb": path.with_suffix(".geojson").stat().st_size / 1e6,
+    }
+
+
+@pytest.mark.benchmark(group="Inference with stitching, outlines and files")
+@pytest.mark.parametrize(
+    ("size", "inference", "foreground", "probabilities"),
+    [
+        ((48_000, 48_000), "blend", "sparse", False),
+        ((48_000, 48_000), "blend", "ragged", False),
+        ((48_000, 48_000), "blend", "ragged", True),
+        ((48_000, 48_000), "grid", "sparse", False),
+        ((48_000, 48_000), "grid", "ragged", False),
+        ((200_000, 100_000), "blend", "ragged", False),
+    ],
+    ids=str,
+)
+def test_exports(benchmark, capsys, trained, tmp_path, size, inference, foreground, probabilities):
+    """The slide is all tissue and the model is small, so the exports' share is at its largest."""
+    path = write_sparse_slide(tmp_path / "a.tif", *size, lambda *_: True)
+    time.sleep(TICK_NS / 1e9)  # A file that was only just written is hashed at every read.
+    work = partial(measure_exports, trained, path, inference, foreground, probabilities)
+    [(_, found)] = benchmark.pedantic(lambda: list(in_processes([work], [None], "spawn")))
+    assert not isinstance(found, Failure), found.trace
+    benchmark.extra_info.update(found)
+    with capsys.disabled():
+        figures = ", ".join(f"{name} {value:,.2f}" for name, value in found.items())
+        print(f"\n{benchmark.name}: +{found['exports_s'] / found['inference_s']:.1%}; {figures}")
+    assert found["foreground_mm2"] > 1 and found["beyond_the_model_gb"] < 3
