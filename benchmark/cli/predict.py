@@ -1,5 +1,8 @@
 """`predict`: segmenting new slides with trained runs."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
@@ -46,10 +49,11 @@ def predict(
 
     The inference is blend, unless --out holds another kind. Exits 1 if a slide fails.
     """
-    from benchmark import prediction
-    from benchmark.console import say
-    from benchmark.prediction.finding import is_run
-    from benchmark.scoring.metrics import MIN_OBJECT_UM2
+    with _without_collections():
+        from benchmark import prediction
+        from benchmark.console import say
+        from benchmark.prediction.finding import is_run
+        from benchmark.scoring.metrics import MIN_OBJECT_UM2
 
     others = list(takewhile(is_run, slides))
     with flags.stdout_to_stderr():
@@ -86,6 +90,17 @@ def predict(
             say(f"Open {done.page} to see the overlays.")
     if done.failures:
         raise Exit(1)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """What imports make lasts to the end, and searching it for garbage takes a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _resolutions(pairs: list[str]) -> dict[str, float]:

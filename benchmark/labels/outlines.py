@@ -42,6 +42,7 @@ class Outlines:
         regions = shapes[values == REGION]
         self._region = shapely.union_all(regions) if len(regions) else None
         self._unlabelled = BACKGROUND if len(regions) else unlabelled
+        self.is_all_background = self.is_empty and self._unlabelled == BACKGROUND
         self.lacks_region = class_map.marks_regions and not len(regions)
         if self._unlabelled == BACKGROUND and not is_prediction:
             check_first_class(drawing, values, self._region, class_map, file)

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from benchmark.labels.class_map import IGNORE
+from benchmark.labels.class_map import BACKGROUND, IGNORE
 from benchmark.labels.images import LabelImage
 from benchmark.labels.outlines import Floats, Mask, Outlines
 from benchmark.slides.grid import Grid, lattice
@@ -32,8 +32,11 @@ class Truth:
 
     def counts(self, classes: int) -> NDArray[np.int64]:
         """The pixels of each class in each patch."""
-        rows = [_count(self.mask(patch), classes) for patch in range(len(self._grid))]
-        return np.array(rows, np.int64).reshape(-1, classes)
+        counts = np.zeros((len(self._grid), classes), np.int64)
+        counts[:, BACKGROUND] = self._side**2
+        for patch in np.flatnonzero(self._needs_painting()).tolist():
+            counts[patch] = _count(self.mask(patch), classes)
+        return counts
 
     def missed(self, classes: int) -> NDArray[np.int64]:
         """The foreground pixels of each class that lie in no patch."""
@@ -49,6 +52,18 @@ class Truth:
         for cell in np.flatnonzero(self.labels.may_hold_foreground(canvas.boxes())).tolist():
             if tuple(canvas.corners[cell].tolist()) not in patches:
                 yield canvas.box(cell), self._mask(canvas.box(cell), len(self._grid))
+
+    def _needs_painting(self) -> NDArray[np.bool_]:
+        """On a slide without labels, only the patches in which some pixel may be ignored."""
+        if not (isinstance(self.labels, Outlines) and self.labels.is_all_background):
+            return np.ones(len(self._grid), bool)
+        boxes, margin = self._grid.boxes(), self._grid.step / self._side / 4
+        found = np.asarray((boxes[:, 2:] > self._size).any(axis=1))
+        patches, covers = self._tree.query(
+            shapely.box(*(boxes + np.repeat([margin, -margin], 2)).T)
+        )
+        found[patches[covers < self._damaged + patches]] = True
+        return found
 
     def _mask(self, box: Box, earlier_patches: int) -> Mask:
         xs, ys = pixel_centres(box, self._side)

@@ -108,7 +108,11 @@ def test_a_screen_tests_the_tiles_that_it_reads(run, tmp_path):
         [found] = predict(screened, slide, out, inference=inference, plugins=plugin).slides
         return found["all_area_mm2"], found["damaged_share"]
 
-    assert row("screen", None) == row("blend", None) == (pytest.approx(0.4**2 - 0.188 * 0.212, rel=0.05), 0.04)
+    assert (
+        row("screen", None)
+        == row("blend", None)
+        == (pytest.approx(0.4**2 - 0.188 * 0.212, rel=0.05), 0.04)
+    )
     assert row("screen", 1e9) == (0, None)
 
 
