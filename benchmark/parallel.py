@@ -84,7 +84,7 @@ def behind(work: Callable[[Item], None], items: Iterable[Item]) -> None:
             each.result()
 
 
-def ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+def made_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
     """Yield the items, each made in a thread while this one works on the one before."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(list, islice(items, 1))

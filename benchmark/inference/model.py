@@ -1,6 +1,6 @@
 """A model's predictions for a set of patches, at the card's resolution."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -14,6 +14,7 @@ from benchmark.console import ProgressCallback, share_of
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.errors import UserError
 from benchmark.labels.outlines import Floats
+from benchmark.parallel import made_ahead
 from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, without_ignored
 from benchmark.training.batches import Inputs, PatchSet, ScoringBatches, load
 from benchmark.training.device import Device
@@ -43,8 +44,8 @@ class ModelPredictor(SlidePredictor):
     def patches(
         self, patches: PatchSet, progress: ProgressCallback = lambda *_: None, packed: bool = False
     ) -> Predictions:
-        with closing(patches):
-            stream = (patch for patch, _ in self._patches(patches, packed, progress))
+        with closing(patches), closing(self._patches(patches, packed, progress)) as pairs:
+            stream = (patch for patch, _ in pairs)
             for each in patches.slides:
                 yield each.slide, islice(stream, len(each))
 
@@ -52,8 +53,9 @@ class ModelPredictor(SlidePredictor):
         self, slides: Sequence[IndexedSlide], progress: ProgressCallback
     ) -> Iterator[Tensor]:
         """Those of the patches that `predict` gives, in order, and still on the device."""
-        with closing(patches := PatchSet(slides, "tissue", self._inputs)):
-            yield from (logits for _, logits in self._patches(patches, False, progress))
+        patches = PatchSet(slides, "tissue", self._inputs)
+        with closing(patches), closing(self._patches(patches, False, progress)) as pairs:
+            yield from (logits for _, logits in pairs)
 
     @torch.no_grad()
     def start(self, batch: dict[str, Tensor], side: int, patches: int = 0) -> Output:
@@ -74,31 +76,32 @@ class ModelPredictor(SlidePredictor):
 
     def _patches(
         self, patches: PatchSet, packed: bool, progress: ProgressCallback
-    ) -> Iterator[tuple[Patch, Tensor]]:
+    ) -> Generator[tuple[Patch, Tensor], None, None]:
         if has_memory(patches):
             fill_memory(self._model, patches, self._device, share_of(progress, 0, MEMORY_SHARE))
             progress = share_of(progress, MEMORY_SHARE, 1)
         batches = ScoringBatches(patches, packed)
         side, ahead = patches.slides[0].slide.card.patch_size, None
-        loaded = chain(load(batches, range(len(batches)), self._device), [None])
-        for number, (batch, following) in enumerate(pairwise(loaded)):
-            assert batch
-            output = ahead or self.start(batch, side, len(patches))
-            if not output.is_finite:
-                raise UserError(
-                    "The model diverged: its output is not finite. Lower learning_rate."
-                )
-            classes, truths = output.classes.cpu().numpy(), batch["mask"].numpy()
-            # The device works on the next batch while the caller counts this one.
-            ahead = self.start(following, side, len(patches)) if following else None
-            progress((number + 1) / len(batches))
-            if (number + 1) % BATCHES_BETWEEN_RELEASES == 0:
-                release_freed_memory()
-            for place, index in enumerate(batches.indices[number]):
-                truth, logits = truths[place], output.logits[place]
-                prediction = without_ignored(classes[place], truth)
-                probabilities = partial(_probabilities, logits)
-                yield Patch(patches.box(index), truth, prediction, probabilities), logits
+        loading = load(batches, range(len(batches)), self._device)
+        with closing(loading if self._device.loaders else made_ahead(loading)) as loaded:
+            for number, (batch, following) in enumerate(pairwise(chain(loaded, [None]))):
+                assert batch
+                output = ahead or self.start(batch, side, len(patches))
+                if not output.is_finite:
+                    raise UserError(
+                        "The model diverged: its output is not finite. Lower learning_rate."
+                    )
+                classes, truths = output.classes.cpu().numpy(), batch["mask"].numpy()
+                # The device works on the next batch while the caller counts this one.
+                ahead = self.start(following, side, len(patches)) if following else None
+                progress((number + 1) / len(batches))
+                if (number + 1) % BATCHES_BETWEEN_RELEASES == 0:
+                    release_freed_memory()
+                for place, index in enumerate(batches.indices[number]):
+                    truth, logits = truths[place], output.logits[place]
+                    prediction = without_ignored(classes[place], truth)
+                    probabilities = partial(_probabilities, logits)
+                    yield Patch(patches.box(index), truth, prediction, probabilities), logits
 
 
 def _probabilities(logits: Tensor) -> Floats:

@@ -120,10 +120,9 @@ class Objects:
     def __iter__(self) -> Iterator[PredictedObject]:
         for number in self._order.tolist():
             x, y, confidence, agreement = self._means[number].tolist()
-            yield PredictedObject(
-                *(int(self._stages[number]), self._pixels[number].tolist(), [x, y]),
-                *(confidence, agreement, self._outlines[number], self._minorities.get(number, {})),
-            )
+            stage, pixels = int(self._stages[number]), self._pixels[number].tolist()
+            outline, parts = self._outlines[number], self._minorities.get(number, {})
+            yield PredictedObject(stage, pixels, [x, y], confidence, agreement, outline, parts)
 
     def count(self, least_pixels: float) -> int:
         return int(np.count_nonzero(self._areas >= least_pixels))

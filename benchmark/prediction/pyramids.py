@@ -66,7 +66,8 @@ class _Level:
         self._row = before
         for row, column in sorted(place for place in self._open if place[0] < before):
             tile, start = self._open.pop((row, column)), self._spool.tell()
-            self._spooled[row, column] = start, self._spool.write(deflate_encode(tile, level=1))
+            deflated = deflate_encode(tile.tobytes(), level=1)
+            self._spooled[row, column] = start, self._spool.write(deflated)
             if self._coarser:
                 self._coarser.paste(
                     column * TILE // FACTOR, row * TILE // FACTOR, self._reduce(tile)
@@ -111,8 +112,9 @@ class Pyramids:
             "axes": "CYX",
             "Channel": {"Name": list(self._maps)},
             "Description": description,
+            "PhysicalSizeX": self._mpp,
+            "PhysicalSizeY": self._mpp,
         }
-        metadata |= {"PhysicalSizeX": self._mpp, "PhysicalSizeY": self._mpp}
         with (
             atomic_write(path) as draft,
             tifffile.TiffWriter(draft, bigtiff=True, ome=True) as file,

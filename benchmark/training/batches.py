@@ -1,7 +1,7 @@
 """Batches of fixed shape: sampled at random for training, and in order for scoring."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -183,7 +183,7 @@ class ScoringBatches(Dataset[dict[str, Tensor]]):
 
 def load(
     batches: Dataset[dict[str, Tensor]], numbers: range | None, device: Device
-) -> Iterator[dict[str, Tensor]]:
+) -> Generator[dict[str, Tensor], None, None]:
     """The batches of these numbers, in order; or those of an iterable dataset, as they come."""
     # Tensors leave a loader through /dev/shm, of which Docker gives 64 MB. Arrays take a pipe.
     piped = bool(device.loaders) and shutil.disk_usage("/dev/shm").free < SHARED_MEMORY_BYTES

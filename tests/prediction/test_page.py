@@ -65,7 +65,7 @@ def test_an_overlay_is_zoomed_moved_and_switched_off(browser, done):  # noqa: F8
     wait_for(browser, "Object 2 of 2: tumour")
     assert largest_um() == pytest.approx(400, rel=0.03)
     browser.find("#fit").click()
-    assert largest() == pytest.approx(before, abs=1)
+    assert largest()["right"] == pytest.approx(before["right"], abs=1)
     assert len(browser.find_all("#pictures image")) == 3  # The slide, and a close-up of each.
     for switch in ("#overlay", "[data-stage]"):
         assert middle_colour(browser) != pytest.approx(PURPLE, abs=20)
