@@ -1,12 +1,11 @@
 """Storing a cohort's patches and features ahead of its runs."""
 
-from collections.abc import Sequence
 from importlib import metadata
 
 from benchmark.datasets.cohort import Cohort
 from benchmark.datasets.loading import draft_cohorts, find_cards, load_valid_cohorts
 from benchmark.datasets.store import View
-from benchmark.execution.prepare import Preparation
+from benchmark.execution.prepare import PAPER_SELECTIONS, Preparation
 from benchmark.experiment.options import RunOptions
 from benchmark.workspace import Workspace
 
@@ -17,8 +16,6 @@ PLUGIN_ENTRY_POINTS = "gncaf_bench.models"
 
 def prepare(
     options: RunOptions,
-    data: Sequence[str],
-    splits: Sequence[str],
     workspace: Workspace,
     device: str | None = None,
     gpus: str | None = None,
@@ -28,8 +25,9 @@ def prepare(
     Returns one cohort for each card, however many folds it has.
     """
     views, devices, encoding = TABLE1_VIEWS[options.scale], [], None
-    is_plain = options == RunOptions(scale=options.scale, folds=options.folds)
-    if not is_plain or device or gpus or metadata.entry_points(group=PLUGIN_ENTRY_POINTS):
+    selections, splits = PAPER_SELECTIONS, options.split
+    plain = RunOptions(scale=options.scale, data=options.data, split=splits, folds=options.folds)
+    if options != plain or device or gpus or metadata.entry_points(group=PLUGIN_ENTRY_POINTS):
         from benchmark.experiment.plan import plans_for
         from benchmark.training.device import choose_devices
         from benchmark.training.model_config import views_of
@@ -39,6 +37,7 @@ def prepare(
         devices = choose_devices(device, options.scale == "demo", gpus=gpus)
         [plan] = plans_for("table1", options, workspace)
         network, recipe, *_ = plan.rows[0].settings
+        selections = recipe.training_patches, recipe.checkpoint_scope
         views = sorted({view for row in plan.rows for view in views_of(row.spec, network).values()})
         if "encoder" in options.settings:
             encoding = EncoderOptions.at(options.scale, options.settings)
@@ -49,14 +48,14 @@ def prepare(
     def needed_by(cohorts: list[Cohort]) -> Preparation:
         preparation = Preparation(workspace)
         for cohort in cohorts:
-            preparation.add_patches(cohort, "test", [None, *views])
+            preparation.add_patches(cohort, "test", [None, *views], 0, selections)
             if encoding:
                 source = plan.sources.features(encoding, recipe.fast, cohort)
                 preparation.add_features(cohort, "test", plan.prober.with_revision(source))
         return preparation
 
     # Storing the patches tests their tiles. The check then has only damaged slides left to do.
-    cards = find_cards(data, workspace)
+    cards = find_cards(options.data, workspace)
     draft = needed_by(draft_cohorts(cards, splits, workspace, options.folds))
     draft.fit_on_disk(quietly=True)
     draft.run(devices)

@@ -41,7 +41,7 @@ SuiteName = Annotated[
 ]
 Models = Annotated[str | None, Option(metavar="A,B", help="Only these models.")]
 ScaleFlag = Annotated[
-    ScaleChoice | None, Option("--scale", show_default="paper with --data, else demo")
+    ScaleChoice | None, Option("--scale", show_default="demo on drawn slides, else paper")
 ]
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
@@ -78,6 +78,10 @@ AuthorsLabels = Annotated[
     Option(
         metavar="DATASET,…", help="Declare that these cohorts' labels are the paper's authors'."
     ),
+]
+RecipeName = Annotated[
+    str | None,
+    Option("--recipe", metavar="paper|strong", help="How to train.", show_default="paper"),
 ]
 InferenceName = Annotated[
     Inference | None,

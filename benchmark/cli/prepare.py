@@ -15,6 +15,7 @@ def prepare(
         str | None,
         Option(metavar="A,B", help="Store the views of these models.", show_default="Table 1's"),
     ] = None,
+    recipe: flags.RecipeName = None,
     changes: flags.Changes = None,
     weights: flags.Weights = None,
     plugins: flags.Plugins = None,
@@ -32,11 +33,10 @@ def prepare(
     from benchmark.workspace import Workspace
 
     workspace = Workspace.at(workdir, cache)
-    options = RunOptions.of(
-        **flags.model_options(scale, models, changes, encoder, weights, plugins), folds=folds
-    )
+    arguments = flags.model_options(scale, models, changes, encoder, weights, plugins)
+    options = RunOptions.of(**arguments, recipe=recipe, data=data, split=splits, folds=folds)
     with flags.stdout_to_stderr():
-        cohorts = preparing.prepare(options, data, splits or [], workspace, device, gpus)
+        cohorts = preparing.prepare(options, workspace, device, gpus)
     stored = [
         {
             "dataset": c.card.name,

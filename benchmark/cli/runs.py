@@ -19,9 +19,7 @@ def run(
     seeds: Annotated[
         str | None, Option(metavar="0,1,2", show_default="three at paper scale, else one")
     ] = None,
-    recipe: Annotated[
-        str | None, Option(metavar="paper|strong", help="How to train.", show_default="paper")
-    ] = None,
+    recipe: flags.RecipeName = None,
     changes: flags.Changes = None,
     tune: Annotated[
         list[str] | None,

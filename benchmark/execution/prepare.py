@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 OPTIONAL_DISK_SHARE = 0.5
 Selections = tuple[Selection, Selection]
 """The patches that training reads of the training and of the validation slides."""
+PAPER_SELECTIONS: Selections = "pool", "annotated"
 NARROWEST_FIRST = "annotated", "pool", "tissue"
 
 
@@ -75,7 +76,7 @@ class Preparation:
         subset: HeldOut,
         views: Sequence[View | None],
         reach: int = 0,
-        selections: Selections = ("pool", "annotated"),
+        selections: Selections = PAPER_SELECTIONS,
     ) -> None:
         def job_for(slide: IndexedSlide, selection: Selection) -> ExtractionJob:
             if reach and len(SlidePatches(slide, selection, reach)) == slide.index.patches:

@@ -88,7 +88,7 @@ def test_folds_encode_each_slide_once(folds, workspace):
 
 
 def prepare(root, workspace, **options):
-    return preparing.prepare(RunOptions(scale="paper", **options), [str(root)], [], workspace)
+    return preparing.prepare(RunOptions(scale="paper", data=root, **options), workspace)
 
 
 def stored(workspace):
@@ -194,6 +194,13 @@ def test_prepare_stores_nothing_on_a_disk_that_it_would_fill(scans, workspace, m
     with pytest.raises(UserError, match="Make room"):
         prepare(scans, workspace)
     assert not stored(workspace)
+
+
+@pytest.mark.parametrize(("recipe", "is_whole"), [(None, False), ("strong", True)])
+def test_prepare_stores_all_tissue_for_the_recipe_that_reads_it(scans, workspace, recipe, is_whole):
+    [cohort] = prepare(scans, workspace, models="unet", settings={"size": 64}, recipe=recipe)
+    [slide] = cohort.subset("train")
+    assert (not SlidePatches(slide, "tissue").missing([View(64)])) == is_whole
 
 
 @pytest.mark.parametrize("scale", ["paper", "demo"])
