@@ -105,6 +105,8 @@ def ensemble_record(members: Mapping[Path, RunRecord], teams: Teams) -> RunRecor
             "changed": shared("changed"),
             "descriptions": shared("descriptions") | {"ensemble": words},
             "members": weights,
+            "encoder": " and ".join(sorted({r.encoder for r in records if r.encoder})) or None,
+            "weights": {name: file for each in records for name, file in each.weights.items()},
             **{field: total(field) for field in ("parameters", "flops", "seconds")},
             "curve": [],
             "best_step": None,
