@@ -23,6 +23,7 @@ from benchmark.reporting.results_table import (
     ResultsTable,
     RunEntry,
     read_failure,
+    with_remark,
 )
 from benchmark.scoring.cohorts import describe_cohort
 from benchmark.scoring.results import FAILURE_FILE, HeldOut, demo_notice
@@ -131,14 +132,15 @@ def empty_table(plan: Plan) -> ResultsTable:
         for name in plan.suite.datasets
         if name not in covered
     ]
+    inference = "" if options.inference == "grid" else f"inference={options.inference}"
     rows = [
         ResultsRow(
             id=row.id,
-            label=row.label,
+            label=with_remark(row.label, inference),
             written=row.template,
             model=row.spec.name,
             backbone=plan.backbone_of(row),
-            is_unchanged=row.is_unchanged and not options.tune and options.inference == "grid",
+            is_unchanged=row.is_unchanged and not (options.tune or inference),
             runs=[_entry(r) for r in row.runs],
         )
         for row in plan.rows

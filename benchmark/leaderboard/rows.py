@@ -131,8 +131,10 @@ def _join(table: ResultsTable, row: ResultsRow, dataset: str) -> None:
     table.rows.append(ResultsRow(**fields, label=label, is_added=True, runs=runs))
 
 
-def _keys(row: ResultsRow, dataset: str) -> set[str]:
-    return {each.run.public_key for each in row.results(dataset)}
+def _keys(row: ResultsRow, dataset: str) -> set[tuple[str, str]]:
+    """`evaluate` keeps a run's key, whatever its inference."""
+    runs = (each.run for each in row.results(dataset))
+    return {(run.public_key, str(run.inference_changes)) for run in runs}
 
 
 def _is_entry(path: Path) -> bool:

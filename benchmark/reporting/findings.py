@@ -69,6 +69,8 @@ def _outcome(pair: Pair, has_cohorts: bool) -> str:
         names, value, low, high = names[::-1], -value, -high, -low
     verb = "beats" if pair.is_significant else "is ahead of"
     cohort = f" on {pair.column.title}" if has_cohorts else ""
+    if not value:
+        return f"{names[0]} and {names[1]} have the same mF1{cohort}."
     gap = _stated(Interval(value, low, high), " points of mF1")
     if math.isnan(pair.p):
         doubt = ", which cannot be tested"

@@ -222,6 +222,8 @@ def lead_in_words(
     gap = difference(first, second)
     if gap.value < 0:
         return lead_in_words(second_name, first_name, second, first, comparisons, unit)
+    if not gap.value:
+        return f"{first_name} and {second_name} have the same mF1."
     points = f"{gap.value:.1f} points of mF1"
     if not gap.noise.is_known:
         cause = "seed the noise of training" if gap.noise.patients else f"{unit} the variation"

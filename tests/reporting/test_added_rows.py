@@ -68,6 +68,14 @@ def test_patients_are_paired_whatever_an_added_row_calls_them(tmp_path):
     assert (first.totals == second.totals).all()
 
 
+def test_the_same_runs_with_another_inference_are_another_row(tmp_path):
+    made = table(seeds=[0])
+    grid = made.rows[0].runs[0].result
+    blended = grid.model_copy(update={"run": grid.run.scored_by("blend")})
+    add_rows([made], [invented.saved(blended, tmp_path)])
+    assert [row.label for row in made.rows] == ["unet", "unet (inference=blend)"]
+
+
 def test_folds_of_added_runs_are_pooled(tmp_path):
     for result in fold_results("hooknet", 0.8):
         invented.saved(result, tmp_path / f"fold{result.cohort.fold}")

@@ -119,6 +119,7 @@ def test_a_test_that_cannot_reach_its_level_says_so():
 def test_equal_methods_that_never_vary_do_not_differ():
     same = [[[7, 3], [1, 5]]] * 4
     assert {difference(Sample([same] * 2), Sample([same] * n)).p for n in range(2, 12)} == {1}
+    assert lead_in_words("A", "B", *[Sample([same] * 2)] * 2) == "A and B have the same mF1."
 
 
 def test_a_patients_slides_are_resampled_together():

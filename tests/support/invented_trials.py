@@ -29,7 +29,7 @@ class Design(NamedTuple):
 
 
 def patients(rng, count):
-    """Each one's pixels of each class, which vary a hundredfold, and how hard they are."""
+    """Each one's pixels of each class, which vary widely, and how hard they are."""
     return rng.lognormal(8, 0.8, (count, 3)) * [8, 1, 0.5], rng.normal(0, 0.6, (count, 1))
 
 
