@@ -10,12 +10,12 @@ from benchmark.reporting.document import Line, Table, line
 
 COLUMN, PAGE = 229, 469
 """In points, as LaTeX's `article` has them."""
-CHARACTER, PADDING = 4.4, 8
+CHARACTER, PADDING = 4.2, 8
 """In points: a character of footnote size, and the space between columns."""
 MOST_LINES = 58
 """Of footnote size in one float, with its caption and notes."""
 LEAST_LINES = 20
-LONGEST = (60, 44, 30, 22)
+LONGEST = range(60, 21, -2)
 """The lengths at which text may be wrapped, in characters."""
 
 
@@ -28,7 +28,7 @@ class Panel(NamedTuple):
 
     @property
     def width(self) -> float:
-        return CHARACTER * sum(self.widths) + PADDING * (len(self.widths) - 1)
+        return _width(self.widths)
 
     def lines(self, row: Line) -> int:
         texts = row.label, *map(str, row.cells)
@@ -37,9 +37,14 @@ class Panel(NamedTuple):
 
 def fitted(table: Table) -> list[Panel]:
     """The table's columns, in as few panels as fit a page's width, with the least wrapping."""
-    tries = [list(_panels(table, longest)) for longest in LONGEST]
-    whole = [each for each in tries if len(each) == 1 and each[0].width <= PAGE]
-    return whole[0] if whole else min(tries[1:], key=len)
+    natural = _widths(table)
+    tries = [[min(each, longest) for each in natural] for longest in LONGEST]
+    fitting = [each for each in tries if _width([each[0], max(each[1:], default=0)]) <= PAGE]
+    widths = min(fitting, key=lambda each: len(list(_split(table, each))))
+    return [
+        Panel(_only(table, columns), [widths[0], *(widths[1 + each] for each in columns)])
+        for columns in _split(table, widths)
+    ]
 
 
 def floats(panels: Sequence[Panel], words: int) -> list[list[Panel]]:
@@ -76,35 +81,36 @@ def _pieces(panel: Panel, room: int) -> Iterator[tuple[Panel, int]]:
     yield panel._replace(table=replace(table, body=body)), height
 
 
-def _panels(table: Table, longest: int) -> Iterator[Panel]:
-    widths = _widths(table, longest)
+def _width(widths: Sequence[int]) -> float:
+    return CHARACTER * sum(widths) + PADDING * (len(widths) - 1)
 
-    def panel(columns: Sequence[int]) -> Panel:
-        return Panel(_only(table, columns), [widths[0], *(widths[1 + each] for each in columns)])
+
+def _split(table: Table, widths: Sequence[int]) -> Iterator[list[int]]:
+    """The columns of each panel. A group stays together if it can."""
 
     def fits(columns: Sequence[int]) -> bool:
-        return Panel(table, [widths[0], *(widths[1 + each] for each in columns)]).width <= PAGE
+        return _width([widths[0], *(widths[1 + each] for each in columns)]) <= PAGE
 
     taken, start = list[int](), 0
     for _, headings in table.groups:
         group = list(range(start, start := start + len(headings)))
         for columns in [group] if fits(group) else [[each] for each in group]:
             if taken and not fits(taken + columns):
-                yield panel(taken)
+                yield taken
                 taken = []
             taken += columns
-    yield panel(taken)
+    yield taken
 
 
-def _widths(table: Table, longest: int) -> list[int]:
-    """A heading wraps, at least into its words, before it widens its column."""
+def _widths(table: Table) -> list[int]:
+    """In characters. A heading takes two lines before it widens its column."""
     rows = [[label, *map(str, cells)] for label, cells in table.body + table.footer]
     headings = [("", 1, table.corner)]
     headings += [(group, len(own), each) for group, own in table.groups for each in own]
     widths = []
     for (group, span, heading), *texts in zip(headings, *rows, strict=True):
         needed = [*map(len, heading.split()), len(heading) // 2, -(-len(group) // span) - 2, 1]
-        widths.append(min(max(*needed, *map(len, texts)), longest))
+        widths.append(max(*needed, *map(len, texts)))
     return widths
 
 

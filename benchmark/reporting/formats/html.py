@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,12 +42,14 @@ def as_html(document: Document, figures: Path) -> str:
     blocks = document.blocks
     ids = _ids(blocks)
     pictures = [block for block in blocks if isinstance(block, Picture)]
+    with ThreadPoolExecutor(4) as pool:
+        images = pool.map(lambda each: (each.name, _embedded(each, figures)), pictures)
     return TEMPLATES.get_template("report.html").render(
         document=document,
         ids=ids,
         contents=_contents(blocks, ids),
         contents_before=document.after_the_opening,
-        images={each.name: _embedded(each, figures) for each in pictures},
+        images=dict(images),
     )
 
 

@@ -6,6 +6,7 @@ The floats need only booktabs and graphicx.
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 
 from benchmark.reporting.document import (
     Block,
@@ -90,6 +91,7 @@ def escape(text: str) -> str:
     return "".join(map(_character, " ".join(text.split())))
 
 
+@cache
 def _character(character: str) -> str:
     if character in SPECIAL:
         return SPECIAL[character]
