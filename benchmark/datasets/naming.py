@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from benchmark.datasets.card import Card
 from benchmark.labels.files import IMAGE_SUFFIXES, OUTLINE_SUFFIXES
@@ -34,6 +35,7 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+@lru_cache(1 << 15)  # Pooling folds asks again for each run.
 def patient_key(name: str) -> str:
     """The form in which patients are compared: as they read, whatever their case, the width of
     their characters, their kinds of space and dash, or any invisible marks."""

@@ -8,6 +8,7 @@ from PIL import Image, ImageColor
 
 from benchmark.reporting.document import Bullets, Document, Heading, Picture, Table, line
 from benchmark.reporting.formats.html import as_html
+from tests.support import vision
 from tests.support.browser import LAPTOP, PHONE, browser, chromium  # noqa: F401
 
 # ruff: noqa: F811
@@ -143,9 +144,7 @@ def test_every_number_is_printed(browser, page, size, tmp_path):
 
 
 def luminance(colour):
-    channels = np.divide(ImageColor.getrgb(colour), 255)
-    linear = np.where(channels <= 0.04045, channels / 12.92, ((channels + 0.055) / 1.055) ** 2.4)
-    return linear @ [0.2126, 0.7152, 0.0722]
+    return vision.linear(ImageColor.getrgb(colour)) @ vision.RGB_TO_XYZ[1]
 
 
 @pytest.mark.parametrize("dark", [False, True])
