@@ -145,7 +145,7 @@ class Legend(NamedTuple):
         return 0.1 + 1.05 * LINE * lines_in(self.labels) * -(-len(self.labels) // self.columns)
 
     def draw(self, figure: Figure, handles: Sequence[Artist]) -> None:
-        place = "outside lower center" if figure.get_layout_engine() else "lower center"
+        place: Any = "outside lower center" if figure.get_layout_engine() else "lower center"
         figure.legend(handles, self.labels, loc=place, ncols=self.columns)
 
 

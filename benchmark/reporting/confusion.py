@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
 from benchmark.reporting.chart import (
@@ -25,7 +26,8 @@ MOST_SMALL, MOST_NUMBERED, MOST_NAMED = 4, 8, 16
 """Classes. With the first, a matrix fits a quarter of a page, and otherwise half."""
 CAPTION = (
     "Confusion of the best model and of its backbone, pooled over seeds: pixels of all tissue, and "
-    "objects. Shading is the share of a row. For objects, “none” is a missed or a false detection."
+    "objects. Shading is the share of a row. Among objects, column 0 holds the missed and row 0 "
+    "the false."
 )
 
 
@@ -55,44 +57,44 @@ def _matrices(analysis: Analysis, column: Column) -> Iterator[Matrix]:
     for row in rows:
         slides = [counts for each in row.results(column.name) for counts in each.objects.values()]
         if slides:  # A board's entry has none.
-            yield Matrix(row.label, column.title, np.sum(slides, 0), ["none", *classes[1:]], True)
+            yield Matrix(row.label, column.title, np.sum(slides, 0), classes, True)
 
 
 def _draw(cohorts: Sequence[Sequence[Matrix]], is_small: bool, width: float) -> Figure:
     across = min(4 if is_small and width == PAGE else 2, max(map(len, cohorts)))
     lines = [line for matrices in cohorts for line in batches(matrices, across)]
-    room = (width - 1.2) / across
-    height = (2.1 if width == PAGE else 1.75) if is_small else 3.2
+    margin, height = (0.7, 2.1 if width == PAGE else 1.75) if is_small else (1.2, 3.0)
+    room = (width - margin - 0.65) / across
     figure, grid = new_figure(width, height * len(lines), len(lines), across)
     for panels, line in zip(grid, lines, strict=True):
-        for place, (axes, matrix) in enumerate(zip(panels, line, strict=False)):
-            unit = "objects" if matrix.is_objects else "% of pixels"
-            axes.set_title(f"{wrapped(matrix.title, room, 3)}\n{unit}")
-            _draw_matrix(axes, matrix, place == 0 or line[place - 1].names != matrix.names, room)
+        meshes = [_draw_matrix(axes, each, room) for axes, each in zip(panels, line, strict=False)]
         panels[0].set_ylabel(f"{wrapped(line[0].cohort, 1.2, 1)}\nTruth")
+        if len(names := line[0].names) <= MOST_NAMED:
+            texts = (wrapped(each, margin, 1 + (len(names) <= MOST_NUMBERED)) for each in names)
+            panels[0].set_yticks(range(len(names)), [f"{t} ({n})" for n, t in enumerate(texts)])
+        if len(names) > MOST_NUMBERED:
+            figure.colorbar(meshes[0], ax=panels, label="Share of the row (%)")
         for axes in panels[len(line) :]:
             axes.remove()
     return figure
 
 
-def _draw_matrix(axes: Any, matrix: Matrix, is_first: bool, room: float) -> None:
-    """A class is named down the side, with the number by which it goes across."""
-    counts, names, places = matrix.counts, matrix.names, range(len(matrix.names))
+def _draw_matrix(axes: Any, matrix: Matrix, room: float) -> QuadMesh:
+    """Classes go across by their numbers. `room` is its width, in inches."""
+    counts, size = matrix.counts, len(matrix.counts)
     shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1)
-    is_large = len(names) > MOST_NAMED
-    axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=100, rasterized=is_large)
+    colours = {"cmap": "Blues", "vmin": 0, "vmax": 100, "rasterized": size > MOST_NAMED}
+    mesh = axes.pcolormesh(range(size), range(size), shares, **colours)
+    unit = "objects" if matrix.is_objects else "% of pixels"
+    axes.set(title=f"{wrapped(matrix.title, room, 3)}\n{unit}", xlabel="Predicted")
     axes.invert_yaxis()
     axes.grid(visible=False)
-    if len(names) <= MOST_NUMBERED:
+    if size <= MOST_NAMED:
+        axes.set(xticks=range(0, size, 1 if size <= 10 else 2), yticks=[])
+    if size <= MOST_NUMBERED:
         for (y, x), number in np.ndenumerate(counts if matrix.is_objects else shares):
             text, colour = f"{number:.0f}", "white" if shares[y, x] > 55 else "black"
-            if number >= 1000 and width_of([text]) > 0.9 * room / len(names):
+            if number >= 1000 and width_of([text]) > 0.85 * room / size:
                 text = f"{number / 1000:.0f}k"
             axes.text(x, y, text, ha="center", va="center", color=colour, in_layout=False)
-    if is_large:
-        axes.set_xlabel("Predicted class, by its number in the table of classes")
-        return
-    axes.set(xticks=places, xlabel="Predicted", yticks=[])
-    if is_first:
-        lines = 2 if len(names) <= MOST_NUMBERED else 1
-        axes.set_yticks(places, [f"{wrapped(n, 0.7, lines)} ({i})" for i, n in enumerate(names)])
+    return mesh

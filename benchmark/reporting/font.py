@@ -1,5 +1,6 @@
 """The font of figures."""
 
+import atexit
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,17 +11,12 @@ from matplotlib import font_manager, get_data_path
 FAMILY = "DejaVu Sans Plain"
 
 
-def plain_font() -> str:
-    """The family name of Matplotlib's own font, without its tables for complex scripts. Embedding
-    those in a PDF takes as long as drawing a chart."""
-    _registered()
-    return FAMILY
-
-
 @cache
-def _registered() -> TemporaryDirectory[str]:
-    """The font's folder, which lasts as long as the cache refers to it."""
+def plain_font() -> str:
+    """Register Matplotlib's own font without its tables for complex scripts, and give its family.
+    Embedding those tables in a PDF takes as long as drawing a chart."""
     folder = TemporaryDirectory(ignore_cleanup_errors=True)
+    atexit.register(folder.cleanup)
     file = str(Path(folder.name) / "plain.ttf")
     with TTFont(Path(get_data_path()) / "fonts/ttf/DejaVuSans.ttf") as font:
         for table in ("GPOS", "GSUB", "GDEF", "MATH"):
@@ -28,4 +24,4 @@ def _registered() -> TemporaryDirectory[str]:
         font.save(file)
     entry = font_manager.FontEntry(fname=file, name=FAMILY, size="scalable")
     font_manager.fontManager.ttflist.append(entry)
-    return folder
+    return FAMILY

@@ -28,8 +28,10 @@ def sections(tables: Sequence[ResultsTable]) -> Iterator[Block | Chart]:
         for each in _results(analysis):
             yield each._replace(caption=each.caption + caveats) if isinstance(each, Chart) else each
     if verdicts := verdict_tables(judge(analyses)):
-        yield from (Heading("Verdicts on the claims"), *verdicts)
-    yield from (Heading("Methods"), *filter(None, methods(tables)))
+        yield Heading("Verdicts on the claims")
+        yield from verdicts
+    yield Heading("Methods")
+    yield from filter(None, methods(tables))
     for study in {each.source: each for each in map(study_of, tables) if each}.values():
         own = [each for each in tables if study_of(each) == study]
         if study.is_published and (found := departures(study, own)):

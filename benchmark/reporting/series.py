@@ -173,7 +173,7 @@ def _draw(bands: Sequence[Band], panels: Panels, width: float) -> Figure:
             axes.set_ylim(-3, 103)
         if panels.from_zero:
             axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
-    plain = {} if has_lines else {"linestyle": ""}
+    plain: dict[str, Any] = {} if has_lines else {"linestyle": ""}
     handles = [Line2D([], [], **style | plain) for style in styles.values()]
     Legend.of(list(styles), width).draw(figure, handles)
     return figure

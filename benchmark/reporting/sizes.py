@@ -91,7 +91,8 @@ def _table(table: ResultsTable, column: Column, counts: dict[str, Counts]) -> Ta
         shares = _shares(own)
         body.append(line(label, *("–" if math.isnan(s) else s for s in shares[:, sizes].flat)))
         for size in sizes:
-            record = {"method": label, "cohort": column.name, "least_diameter_um": LEAST_UM[size]}
+            record: dict[str, float | str] = {"method": label, "cohort": column.name}
+            record["least_diameter_um"] = LEAST_UM[size]
             for side, (score, objects) in enumerate(SCORES.items()):
                 record[f"{objects}_objects"] = own[side, 1, size] / seeds[label]
                 record[score.lower()] = shares[side, size]

@@ -156,5 +156,6 @@ def _legend_colours(classes: Sequence[str], tiles: Sequence[Tile]) -> dict[str, 
         return colours
     masks = [tile.mask for tile in tiles if tile.mask is not None]
     pixels = np.sum([np.bincount(each.ravel(), minlength=256) for each in masks], axis=0)
-    shown = sorted(np.flatnonzero(pixels[1 : len(classes)]) + 1, key=lambda value: -pixels[value])
+    present = (value for value in range(1, len(classes)) if pixels[value])
+    shown = sorted(present, key=lambda value: -pixels[value])
     return {classes[value]: colours[classes[value]] for value in sorted(shown[:MAX_LEGEND_CLASSES])}
