@@ -154,7 +154,7 @@ def measure_exports(trained, path, inference, foreground, probabilities, *_):
 )
 def test_exports(benchmark, capsys, trained, tmp_path, size, inference, foreground, probabilities):
     """The slide is all tissue and the model is small, so the exports' share is at its largest."""
-    path = write_sparse_slide(tmp_path / "a.tif", *size, lambda *_: True)
+    path = write_sparse_slide(tmp_path / "a.tif", *size, lambda *_: True, quality=20)
     time.sleep(TICK_NS / 1e9)  # A file that was only just written is hashed at every read.
     work = partial(measure_exports, trained, path, inference, foreground, probabilities)
     [(_, found)] = benchmark.pedantic(lambda: list(in_processes([work], [None], "spawn")))

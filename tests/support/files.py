@@ -41,12 +41,14 @@ def write_slide(path, pixels, mpp=1.0, factors=(1, 4), **options):
     return path
 
 
-def write_sparse_slide(path, width, height, has_tissue, mpp=0.25, factors=(1, 4, 16, 64)):
+def write_sparse_slide(
+    path, width, height, has_tissue, mpp=0.25, factors=(1, 4, 16, 64), quality=None
+):
     """Tiles exist only where `has_tissue(left, top, right, bottom)` says so."""
     import imagecodecs
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    tile = imagecodecs.jpeg8_encode(noise(512, 512), subsampling="444")
+    tile = imagecodecs.jpeg8_encode(noise(512, 512), quality, subsampling="444")
     with tifffile.TiffWriter(path, bigtiff=True) as file:
         for factor in factors:
             step, shape = 512 * factor, (height // factor, width // factor, 3)
