@@ -43,7 +43,7 @@ class Tracer:
 
     def __init__(self, classes: int) -> None:
         self._classes, self._top = classes, 0
-        self._finished: list[Spans] = [np.zeros(0, SPAN)]
+        self._finished = bytearray()  # It grows in place.
         self._latest: list[Spans] = []
 
     def add(self, patch: Patch) -> None:
@@ -72,8 +72,7 @@ class Tracer:
 
     def objects(self) -> "Objects":
         self._finish_row()
-        self._finished = [np.concatenate(self._finished)]
-        return Objects(self._finished[0], self._classes)
+        return Objects(np.frombuffer(self._finished, SPAN), self._classes)
 
     def _finish_row(self) -> None:
         """Put the spans of a row of patches in reading order, and join them across its borders."""
@@ -87,7 +86,7 @@ class Tracer:
         joined["stop"] = spans["stop"][np.roll(firsts, -1) - 1]
         for name in SUMS:
             joined[name] = np.add.reduceat(spans[name], firsts)
-        self._finished.append(joined)
+        self._finished += joined.tobytes()
 
 
 class Objects:

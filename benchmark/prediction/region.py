@@ -35,13 +35,13 @@ class RegionFiles:
     """What `--roi` names: one slide's file, or a folder with a file for each slide."""
 
     def __init__(self, path: Path, slides: Sequence[str], card: Card) -> None:
-        self._path = path
+        self._path, names = path, set(map(folded, slides))
         self._files: dict[str, list[Path]] = defaultdict(list)
         if path.is_dir():
             for file in sorted(path.glob("[!.]*")):
                 if file.name.lower().endswith((*OUTLINE_SUFFIXES, ".zip")):
-                    name = file.stem if _is_zip(file) else file.name
-                    self._files[folded(slide_id(name, card))].append(file)
+                    name = folded(slide_id(file.stem if _is_zip(file) else file.name, card))
+                    self._files[name if name in names else without_label_word(name)].append(file)
         elif not path.exists():
             raise UserError(f"--roi {path} does not exist.")
         elif len(slides) > 1:
@@ -51,8 +51,6 @@ class RegionFiles:
             )
         else:
             self._files[folded(slides[0])] = [path]
-        for name in self._files.keys() - set(map(folded, slides)):
-            self._files[without_label_word(name)] += self._files.pop(name)
 
     def of(self, slide: str) -> LabelFile:
         if not (paths := self._files.get(folded(slide))):

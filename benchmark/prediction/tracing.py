@@ -5,11 +5,13 @@ other, so the edges fall into rings, and no geometry has to be cut or joined.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csgraph, csr_array
 
+EDGES_AT_ONCE = 1 << 16
 Integers = NDArray[np.int32]
 Spans = NDArray[np.void]
 """With the fields `row`, `start` and `stop`, in reading order."""
@@ -80,26 +82,23 @@ def _following(xs: Integers, ys: Integers) -> Integers:
 
     Where pixels meet at a corner alone, the right end comes first, which keeps them apart.
     """
-    count, line = len(xs), 2 * (int(xs.max()) + 1)
-    tips = np.empty((2, count), np.int64)
-    tips[0] = ys.astype(np.int64) * line + 2 * xs
-    tips[0, ::2] += 1
-    tips[1] = tips[0] + line
-    order = tips.ravel().argsort(kind="stable")  # It merges two sorted halves in linear time.
-    del tips
-    is_exit = (order >= count) == (order & 1).astype(bool)
-    edges = order.astype(np.int32)
-    del order
-    edges[edges >= count] -= count
-    following = np.empty(count, np.int32)
-    following[edges[is_exit]] = edges[~is_exit]
+    following, line = np.empty(len(xs), np.int32), 2 * (int(xs.max()) + 1)
+    rows = np.append(np.unique(ys[::EDGES_AT_ONCE]), ys[-1] + 2).astype(np.int32)
+    tops, bottoms = (pairwise(np.searchsorted(ys, each)) for each in (rows, rows - 1))
+    for top, bottom in zip(tops, bottoms, strict=True):
+        edges = np.concatenate([np.arange(*top), np.arange(*bottom)])
+        is_bottom, is_right = np.arange(len(edges)) >= top[1] - top[0], (edges & 1).astype(bool)
+        tips = (ys[edges].astype(np.int64) + is_bottom) * line + 2 * xs[edges] + ~is_right
+        order = tips.argsort(kind="stable")  # It merges two sorted halves in linear time.
+        edges, is_exit = edges[order], (is_bottom == is_right)[order]
+        following[edges[is_exit]] = edges[~is_exit]
     return following
 
 
 def _graph(following: Integers) -> csr_array:
     count = len(following)
     rows = np.arange(count + 1, dtype=np.int32)
-    return csr_array((np.ones(count), following, rows), (count, count))
+    return csr_array((np.broadcast_to(1.0, count), following, rows), (count, count))
 
 
 def _walk(following: Integers, firsts: Integers) -> Integers:
@@ -120,16 +119,19 @@ def _corners(
 
     An edge can give three: its own middle, and the two ends of the level stretch after it.
     """
-    gaps = xs[following] - xs
     arriving = np.empty(len(xs), np.int8)
-    arriving[following] = np.sign(gaps)
-    gaps, is_right = gaps[path], (path & 1).astype(np.int8)
-    leaving, is_long = np.sign(gaps).astype(np.int8), np.abs(gaps) > 1
-    turns_back = is_right != following[path] & 1
-    turns = np.column_stack([arriving[path] != leaving, is_long | turns_back, is_long])
-    corners = np.empty((np.count_nonzero(turns), 2), np.int32)
-    x, y = 2 * xs[path], 2 * ys[path]
-    corners[:, 0] = np.column_stack([x, x + leaving, x + 2 * gaps - leaving])[turns]
-    corners[:, 1] = np.column_stack([y + 1, *[y + 2 * is_right] * 2])[turns]
-    counts = turns[:, 0].astype(np.int8) + turns[:, 1] + turns[:, 2]
-    return corners, counts.cumsum(dtype=np.int32)
+    arriving[following] = np.sign(xs[following] - xs)
+    corners, counts = bytearray(), []  # It grows in place.
+    for edges in np.array_split(path, len(path) // EDGES_AT_ONCE + 1):
+        after, x, y, is_right = following[edges], 2 * xs[edges], 2 * ys[edges], edges & 1
+        gaps = 2 * xs[after] - x
+        leaving, is_long = np.sign(gaps), np.abs(gaps) > 2
+        turns = arriving[edges] != leaving, is_long | (is_right != after & 1), is_long
+        kept = np.flatnonzero(np.column_stack(turns))
+        across = np.column_stack([x, x + leaving, x + gaps - leaving]).take(kept)
+        down = np.column_stack([y + 1, *[y + 2 * is_right] * 2]).take(kept)
+        corners += np.column_stack([across, down]).tobytes()
+        counts.append(np.add.reduce(turns, dtype=np.int8))
+    return np.frombuffer(corners, np.int32).reshape(-1, 2), np.concatenate(counts).cumsum(
+        dtype="i4"
+    )

@@ -1,5 +1,7 @@
 """Objects gathered patch by patch, against SciPy on the whole picture."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import shapely
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from benchmark.prediction import tracing
 from benchmark.prediction.outlines import Tracer
 from benchmark.scoring.metrics import object_scores
 from benchmark.scoring.objects import Pieces, count_matches, list_objects, overlaps
@@ -108,8 +111,8 @@ def test_object_scores_by_hand():
     )
 
 
-@given(st.integers(0, 9999), st.sampled_from([0, 0.7, 2, 9]))
-def test_outlines_are_valid_and_hold_exactly_their_objects_pixels(seed, smoothing):
+@given(st.integers(0, 9999), st.sampled_from([0, 0.7, 2, 9]), st.sampled_from([7, 1000]))
+def test_outlines_are_valid_and_hold_exactly_their_objects_pixels(seed, smoothing, at_once):
     mask, tracer = blobs(seed, smoothing), Tracer(4)
     sureness = np.random.default_rng(seed).random(mask.shape)
     for (box, part), (_, sure) in zip(cut(mask), cut(sureness), strict=True):
@@ -127,7 +130,12 @@ def test_outlines_are_valid_and_hold_exactly_their_objects_pixels(seed, smoothin
         assert found.is_valid
         return found
 
-    for each in tracer.objects():
+    with mock.patch.object(tracing, "EDGES_AT_ONCE", at_once):
+        objects = tracer.objects()
+    np.testing.assert_array_equal(
+        objects.painted(999, np.multiply(mask.shape, 3), 3)[1::3, 1::3] > 0, mask > 0
+    )
+    for each in objects:
         inside = shapely.contains_xy(shape([each.outline]), xs, ys)
         for ring in each.outline:  # No corner lies on a straight line.
             before, after = ring - np.roll(ring, 1, 0), np.roll(ring, -1, 0) - ring
