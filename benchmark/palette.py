@@ -49,7 +49,7 @@ def outlined(
     edge = np.zeros_like(inside)
     for down, across in product((0, 2 * OUTLINE_PIXELS), repeat=2):
         edge |= around[down : down + height, across : across + width] != mask
-    grey = np.asarray(Image.fromarray(image).convert("L").point(lambda v: 90 + 0.65 * v))
+    grey = np.asarray(Image.fromarray(image).convert("L").point(lambda v: 40 + 0.9 * v))
     opacity = np.where(inside, np.where(edge, 255, round(255 * TINT)), 0).astype(np.uint8)
     opacity[mask == IGNORE] = round(255 * IGNORED_SHADE[3])
     paint = Image.fromarray(mask)

@@ -17,6 +17,7 @@ from benchmark.scoring.examples import Example, load_examples
 from benchmark.scoring.object_list import Failure, failures_file, largest, load_failures
 from benchmark.scoring.results import examples_file
 from benchmark.slides.pyramid import Box
+from benchmark.text import first_few
 
 MOST_IN_A_BAND, MOST_IN_A_FIGURE = 6, 12
 """Models."""
@@ -27,7 +28,7 @@ Shown = tuple[str, list[Example]]
 
 def galleries(table: ResultsTable, column: Column) -> Iterator[Chart]:
     """The same few objects under every model."""
-    shown: list[Shown] = []
+    shown, lacking = list[Shown](), list[str]()
     for row in (each for each in shown_rows(table) if each.results(column.name)):
         first = next(run for run in row.runs if run.dataset == column.name)
         file = examples_file(first.folder, table.subset)
@@ -35,6 +36,9 @@ def galleries(table: ResultsTable, column: Column) -> Iterator[Chart]:
         # Another program's result on all folds at once has chosen among other slides.
         if found and (not shown or _places(found) == _places(shown[0][1])):
             shown.append((row.label, found))
+        else:
+            lacking.append(row.label)
+    left_out = f" No picture of them is stored for {first_few(lacking)}." if lacking else ""
     cohort = table.cohort(column)
     for name, own in parts(f"{table.suite}-{column.name}-regions", shown, MOST_IN_A_FIGURE):
         remarks = {"".join(label.partition(" (")[1:]) for label, _ in own}
@@ -43,7 +47,7 @@ def galleries(table: ResultsTable, column: Column) -> Iterator[Chart]:
         caption = (
             f"Whole objects in {column.title}{shared}, from each model's first seed"
             f"{' and fold' if cohort.folds else ''}. {examples.RULE} In order, they are on "
-            f"{', '.join(each.slide for each in own[0][1])}.{rows_left_out(table)}"
+            f"{', '.join(each.slide for each in own[0][1])}.{left_out}{rows_left_out(table)}"
         )
         yield Chart(name, caption, partial(_draw_regions, own, cohort.classes), shows_tissue=True)
 

@@ -12,7 +12,7 @@ from benchmark.reporting.chart import PAGE, Chart
 from benchmark.reporting.costs import cost_charts
 from benchmark.reporting.document import Table
 from benchmark.reporting.failures import LOWEST, slide_tables
-from benchmark.reporting.gallery import failure_galleries
+from benchmark.reporting.gallery import failure_galleries, galleries
 from benchmark.reporting.report import write_report
 from benchmark.reporting.results_table import RunEntry, table_of
 from benchmark.reporting.sections import sections
@@ -108,11 +108,13 @@ def test_a_new_rendering_keeps_no_picture_of_the_one_before(scored, page, tmp_pa
     assert not [file for file in folder.glob("figures/**/*") if file.is_file()]
 
 
-def test_a_row_without_its_list_of_objects_is_named(scored, tmp_path):
+def test_a_row_without_its_pictures_or_list_of_objects_is_named(scored, tmp_path):
     folder, result = scored
     older = result.model_copy(update={"run": result.run.model_copy(update={"model": "older"})})
     older.run.title = "Older"
-    *_, table = by_size(table_of("own", "Theirs", [(folder, result), (tmp_path, older)]))
+    both = table_of("own", "Theirs", [(folder, result), (tmp_path, older)])
+    [gallery], (*_, table) = galleries(both, both.columns[0]), by_size(both)
+    assert gallery.caption.endswith("No picture of them is stored for Older.")
     assert [line.label for line in table.body] == ["theirs"]
     assert table.caption.endswith("No list of objects is stored for Older.")
 

@@ -110,7 +110,7 @@ def test_tissue_shows_through_a_class_and_is_untouched_beside_it():
     np.testing.assert_array_equal(shown[:, :100], image[:, :100])
     assert (shown[:, 100] == ImageColor.getrgb(class_colours(invented.CLASSES)["e-TLS"])).all()
     before, after = (np.ravel(Image.fromarray(e[:, 110:]).convert("L")) for e in (image, shown))
-    assert np.corrcoef(before, after)[0, 1] > 0.98 and after.std() > before.std() / 3
+    assert np.corrcoef(before, after)[0, 1] > 0.98 and after.std() > before.std() / 2
 
 
 @pytest.mark.parametrize("sight", vision.VISIONS)
