@@ -1,6 +1,7 @@
 """`predict` with ensembles, kinds of inference, probability maps and several devices."""
 
 import json
+import sys
 import threading
 import zlib
 from dataclasses import replace
@@ -116,7 +117,11 @@ def test_a_screen_tests_the_tiles_that_it_reads(run, tmp_path):
     assert row("screen", 1e9) == (0, None)
 
 
-def test_slides_that_are_shared_out_give_the_same_files(segment, tmp_path):
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("forks", sorted({False, sys.platform == "linux"}))
+def test_slides_that_are_shared_out_give_the_same_files(segment, tmp_path, monkeypatch, forks):
+    """GPUs' processes are never forked."""
+    monkeypatch.setattr("benchmark.prediction.slides.can_fork", lambda: forks)
     for number in range(4):
         tumour_slide(tmp_path / f"new/s{number}.tif", 40 * number)
     write(tmp_path / "new/s1b.svs", "not a slide")
