@@ -140,7 +140,7 @@ def test_the_map_predicts_with_the_finer_features_that_it_was_trained_on(plan, r
     assert "features (with finer ones)" in run.result.run.descriptions["context"]
     [name] = run.result.counts
     image = tifffile.imread(root / f"slides/{name}.tif")
-    predicted = benchmark.load_model(run.folder).predict(image, mpp=1).argmax(0)
+    predicted = benchmark.load_model(run.folder, inference="grid").predict(image, mpp=1).argmax(0)
     assert predicted.sum() == np.sum(run.result.pooled("tissue"), axis=0)[1]
 
 
