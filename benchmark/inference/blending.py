@@ -16,8 +16,7 @@ from benchmark.console import ProgressCallback
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.store import SlidePatches
 from benchmark.errors import UserError
-from benchmark.labels.outlines import Floats
-from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, without_ignored
+from benchmark.scoring.predictor import Patch, Predictions, Shares, SlidePredictor, without_ignored
 from benchmark.slides.grid import Grid
 from gncaf.graph import EMPTY, GridGraph, square
 
@@ -128,5 +127,5 @@ def _overlaps(place: int, side: int) -> list[tuple[int, slice, slice]]:
     ]
 
 
-def _normalised(total: Tensor) -> Floats:
+def _normalised(total: Tensor) -> Shares:
     return (total / total.sum(0)).cpu().numpy()

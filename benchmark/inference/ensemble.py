@@ -10,8 +10,7 @@ from benchmark.console import ProgressCallback
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.errors import UserError
 from benchmark.labels.class_map import spelling
-from benchmark.labels.outlines import Floats
-from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, without_ignored
+from benchmark.scoring.predictor import Patch, Predictions, Shares, SlidePredictor, without_ignored
 from benchmark.scoring.results import RunRecord, demo_notice
 from benchmark.settings import ScaleName
 from benchmark.storage import key
@@ -37,11 +36,11 @@ def _mean(patches: Sequence[Patch]) -> Patch:
     box, truth, classes, *_ = patches[0]
 
     @cache
-    def probabilities() -> Floats:
+    def probabilities() -> Shares:
         own = [each.probabilities() for each in patches if each.probabilities]
         return np.mean(own, axis=0)
 
-    def agreement() -> Floats:
+    def agreement() -> Shares:
         return np.mean([each.prediction == classes for each in patches], axis=0, dtype=np.float32)
 
     # Where all members choose one class, so does their mean.

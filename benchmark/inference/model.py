@@ -13,9 +13,8 @@ from baselines.segmenter import Batch, Segmenter
 from benchmark.console import ProgressCallback, share_of
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.errors import UserError
-from benchmark.labels.outlines import Floats
 from benchmark.parallel import made_ahead
-from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor, without_ignored
+from benchmark.scoring.predictor import Patch, Predictions, Shares, SlidePredictor, without_ignored
 from benchmark.training.batches import Inputs, PatchSet, ScoringBatches, load
 from benchmark.training.device import Device
 from benchmark.training.heap import release_freed_memory
@@ -104,5 +103,5 @@ class ModelPredictor(SlidePredictor):
                     yield Patch(patches.box(index), truth, prediction, probabilities), logits
 
 
-def _probabilities(logits: Tensor) -> Floats:
+def _probabilities(logits: Tensor) -> Shares:
     return logits.contiguous().softmax(0).cpu().numpy()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -18,8 +19,7 @@ from benchmark.console import ProgressCallback
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.datasets.store import SlidePatches, View
 from benchmark.errors import UserError, reading
-from benchmark.labels.outlines import Floats
-from benchmark.scoring.predictor import Patch, Predictions, SlidePredictor
+from benchmark.scoring.predictor import Patch, Predictions, Shares, SlidePredictor
 from benchmark.scoring.stored import Stored
 from benchmark.training.checkpoints import save_tensors, snapshot
 from gncaf.weights import load_weights
@@ -47,7 +47,8 @@ class Network(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         """From (batch, side, side, 3) bytes to the logit of each cell's holding foreground."""
-        return nn.Sequential.forward(self, input.movedim(3, 1) / 127.5 - 1)[:, 0]
+        scaled = input.movedim(3, 1) / 127.5 - 1
+        return reduce(lambda x, layer: layer(x), self, scaled)[:, 0]
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def _with_background(
     nothing = np.zeros((side, side), np.uint8)
     nothing.flags.writeable = False
 
-    def certain() -> Floats:
+    def certain() -> Shares:
         probabilities = np.zeros((len(slide.card.classes), side, side), np.float32)
         probabilities[0] = 1
         return probabilities

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from benchmark.console import ProgressCallback
 from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.labels.class_map import IGNORE
-from benchmark.labels.outlines import Floats, Mask
+from benchmark.labels.outlines import Mask
 from benchmark.slides.pyramid import Box
+
+Shares = NDArray[np.float32]
 
 
 class Patch(NamedTuple):
@@ -17,9 +20,9 @@ class Patch(NamedTuple):
     truth: Mask
     prediction: Mask
     """Background wherever the truth is ignored."""
-    probabilities: Callable[[], Floats] | None = None
+    probabilities: Callable[[], Shares] | None = None
     """Computes (classes, height, width). None where a predictor knows only the classes."""
-    agreement: Callable[[], Floats] | None = None
+    agreement: Callable[[], Shares] | None = None
     """Computes, for each pixel, the share of an ensemble's members that give it this class."""
 
 
