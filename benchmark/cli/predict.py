@@ -1,8 +1,6 @@
 """`predict`: segmenting new slides with trained runs."""
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +10,7 @@ from typer import Argument, Exit, Option
 from benchmark.cli import options as flags
 from benchmark.errors import UserError
 from benchmark.text import columns
+from benchmark.training.heap import without_collections
 
 
 def predict(
@@ -49,11 +48,13 @@ def predict(
 
     The inference is blend, unless --out holds another kind. Exits 1 if a slide fails.
     """
-    with _without_collections():
+    with without_collections():
         from benchmark import prediction
         from benchmark.console import say
         from benchmark.prediction.finding import is_run
         from benchmark.scoring.metrics import MIN_OBJECT_UM2
+
+        gc.freeze()
 
     others = list(takewhile(is_run, slides))
     with flags.stdout_to_stderr():
@@ -73,6 +74,7 @@ def predict(
             jobs=jobs,
             plugins=plugins or (),
         )
+    gc.freeze()  # Python would search it all again as it exits.
     if as_json:
         failures = [{"slide": path, "message": message} for path, message in done.failures.items()]
         flags.print_json(
@@ -90,17 +92,6 @@ def predict(
             say(f"Open {done.page} to see the overlays.")
     if done.failures:
         raise Exit(1)
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """What imports make lasts to the end, and searching it for garbage takes a second."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _resolutions(pairs: list[str]) -> dict[str, float]:

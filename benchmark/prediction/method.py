@@ -19,6 +19,7 @@ from benchmark.slides.slide import PLAUSIBLE_MPP
 from benchmark.storage import key
 from benchmark.text import first_few
 from benchmark.training.device import Device
+from benchmark.training.heap import without_collections
 
 Paths = Iterable[Path | str] | Path | str
 DEFAULT_INFERENCE: Inference = "blend"
@@ -100,10 +101,11 @@ class LoadedMethod(SlidePredictor):
     """A method's models, on a device."""
 
     def __init__(self, method: Method, device: Device) -> None:
-        runs = [
-            TrainedRun(folder, device, method.plugins, method.inference, method.flips)
-            for folder in method.records
-        ]
+        with without_collections():
+            runs = [
+                TrainedRun(folder, device, method.plugins, method.inference, method.flips)
+                for folder in method.records
+            ]
         self.method, self.has_context = method, any(run.config.reach for run in runs)
         self._predictor = runs[0] if len(runs) == 1 else Ensemble(runs)
 

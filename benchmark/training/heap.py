@@ -1,7 +1,10 @@
-"""Tuning what glibc's allocator does with freed memory. Other allocators are left alone."""
+"""Tuning what Python's collector and glibc's allocator do. Other allocators are left alone."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -12,6 +15,18 @@ def keep_freed_memory() -> None:
     if _glibc:
         _glibc.mallopt(M_MMAP_MAX, 0)
         _glibc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """For imports. What they make lasts to the end, and searching it for garbage takes seconds."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def release_freed_memory() -> None:
