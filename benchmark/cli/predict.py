@@ -17,7 +17,7 @@ def predict(
     run: Annotated[
         Path, Argument(metavar="RUN...", help="A run's folder; several for an ensemble.")
     ],
-    slides: Annotated[list[Path], Argument(metavar="SLIDE...", help="Slides, or folders of them.")],
+    slides: Annotated[list[Path], Argument(metavar="SLIDE", help="Slides, or folders of them.")],
     out: Annotated[Path, Option(help="The folder to write to.")],
     inference: flags.InferenceName = None,
     flips: flags.Flips = False,

@@ -70,8 +70,7 @@ def write_view(results: SlideObjects, overview: Overview, slide: Slide, path: Pa
     unit = results.downsample / 2
     whole = Box(0, 0, *overview.picture.size).scaled(overview.reduction)
     pictures = [(whole, overview.picture), *_close_ups(results, overview, slide)]
-    corners = sum(len(ring) for each in results.objects for ring in each.outline)
-    stride = max(math.ceil(corners / MAX_CORNERS), 1)
+    strides = _strides([sum(map(len, each.outline)) for each in results.objects])
     rings = shapely.get_rings(shapely.get_parts(results.region.shape)) if results.region else []
     view = {
         "slide": results.slide.entry.id,
@@ -79,7 +78,7 @@ def write_view(results: SlideObjects, overview: Overview, slide: Slide, path: Pa
         "um": unit * results.slide.index.mpp,
         "pictures": [[*box.scaled(1 / unit), _url(picture)] for box, picture in pictures],
         "region": _path((shapely.get_coordinates(each) / unit).round(1) for each in rings),
-        "isSimplified": stride > 1,
+        "isSimplified": max(strides, default=1) > 1,
         "objects": [
             {
                 "stage": each.stage,
@@ -88,7 +87,7 @@ def write_view(results: SlideObjects, overview: Overview, slide: Slide, path: Pa
                 "agreement": round(each.agreement, 4) if results.is_ensemble else None,
                 "path": _path(_thinned(each.outline, stride)),
             }
-            for each in results.objects
+            for each, stride in zip(results.objects, strides, strict=True)
         ],
     }
     atomic_write_text(path, f"showSlide({json.dumps(view, separators=(',', ':'))});\n")
@@ -109,11 +108,26 @@ def _close_ups(
             yield box, Image.fromarray(slide.read(box, *(math.ceil(n / reduction) for n in sides)))
 
 
+def _strides(corners: Sequence[int]) -> list[int]:
+    """One in how many corners each object keeps. Those with the fewest keep theirs."""
+    strides, room = [1] * len(corners), MAX_CORNERS
+    for done, number in enumerate(np.argsort(corners).tolist()):
+        share = max(room // (len(corners) - done), MIN_CORNERS)
+        strides[number] = math.ceil(corners[number] / share)
+        room -= min(corners[number], share)
+    return strides
+
+
 def _thinned(rings: Sequence[Ring], stride: int) -> Iterator[Ring]:
-    """Every so many corners. Small holes go, and a small shell keeps enough to be seen."""
-    shell, *holes = rings
-    yield shell[:: min(stride, max(len(shell) // MIN_CORNERS, 1))]
-    yield from (hole[::stride] for hole in holes if len(hole) > 2 * stride)
+    """Every so many corners, and the ends of long sides. Small holes go."""
+    for hole, ring in enumerate(rings):
+        if stride == 1:
+            yield ring
+        elif not hole or len(ring) > 2 * stride:
+            is_long = np.abs(ring - np.roll(ring, 1, axis=0)).max(axis=1) > 8 * stride
+            kept = is_long | np.roll(is_long, -1)
+            kept[:: min(stride, max(len(ring) // 3, 1))] = True
+            yield ring[kept]
 
 
 def _path(rings: Iterable[Any]) -> str:

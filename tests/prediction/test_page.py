@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import shapely
 from PIL import Image
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
@@ -101,6 +102,16 @@ def test_of_hundreds_of_slides_only_the_one_shown_is_loaded(browser, done, run, 
     browser.find("[data-slide=s799] a").click()
     wait_for(browser, "s799 Its view is not in index_files")
     assert not browser.find_all("#view image, #stage-1 path")
+
+
+def test_only_vast_outlines_are_simplified_and_they_keep_their_long_sides(monkeypatch):
+    monkeypatch.setattr(page, "MAX_CORNERS", 1000)
+    assert page._strides([8000, 150, 50]) == [10, 1, 1]
+    wavy = np.column_stack([np.arange(7997) + 1, np.arange(7997) % 2])
+    shell = np.vstack([wavy, [(7997, 900), (0, 900), (0, 0)]])
+    [thinned] = page._thinned([shell, shell[:5]], 10)
+    assert len(thinned) < 810
+    assert shapely.Polygon(thinned).hausdorff_distance(shapely.Polygon(shell)) <= 1
 
 
 def test_a_page_that_someone_wrote_or_edited_is_kept(segment, tmp_path):
