@@ -20,6 +20,7 @@ from benchmark.errors import UserError
 from benchmark.inference.screen import SCREEN_FILE, Network, Screen, Threshold
 from benchmark.prediction import exports, pipeline, predict, pyramids
 from benchmark.prediction.method import LoadedMethod
+from benchmark.training.device import Device
 
 FADE = np.linspace(PURPLE, PINK, 512).astype(np.uint8)[None].repeat(256, 0)
 
@@ -130,6 +131,15 @@ def test_slides_that_are_shared_out_give_the_same_files(segment, tmp_path, monke
     assert replace(shared, table=alone.table, page=alone.page) == alone
     files = [{p.name: p.read_bytes() for p in (tmp_path / n).glob("[!.]*.*")} for n in "12"]
     assert files[0] == files[1] and len(files[0]) == 18
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has loaders")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_loaders_like_a_gpus_change_nothing(segment, tmp_path, monkeypatch):
+    slides = [tumour_slide(tmp_path / f"s{number}.tif", 80 * number) for number in range(3)]
+    expected = segment(slides, out=tmp_path / "plain").slides
+    monkeypatch.setattr(Device, "loaders", 1)
+    assert segment(slides).slides == expected
 
 
 def test_a_slide_is_written_and_another_read_while_the_model_works(segment, tmp_path, monkeypatch):
