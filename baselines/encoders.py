@@ -6,7 +6,6 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from baselines.extensions import extend, in_own_plugin
-from baselines.registry import Factory
 from gncaf.encoders import Encoder
 from gncaf.encoders.networks import Network
 from gncaf.pixels import IMAGENET, Normalisation
@@ -32,7 +31,7 @@ class _OwnNetwork(Network):
         self.model.load_state_dict(state)
 
 
-def register_encoder(
+def register_encoder[Factory: Callable[..., nn.Module]](
     name: str,
     *,
     width: int,

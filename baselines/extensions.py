@@ -13,14 +13,12 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 
 from baselines.user_code import Plugin, running_plugin
 from gncaf.encoders import ENCODERS
-
-Built = TypeVar("Built")
 
 
 class RegistryError(Exception):
@@ -76,7 +74,7 @@ def remove_extensions(plugin: Plugin) -> None:
             del _EXTENSIONS[each.setting, each.name], _CHOICES[each.setting][each.name]
 
 
-def in_own_plugin(factory: Callable[..., Built]) -> Callable[..., Built]:
+def in_own_plugin[Built](factory: Callable[..., Built]) -> Callable[..., Built]:
     """`factory`, run so that what it imports and opens counts for the plugin now being loaded."""
     plugin = running_plugin.get()
 

@@ -3,10 +3,11 @@
 import importlib.util
 import inspect
 import pickle
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 from torch import Tensor, nn
@@ -31,7 +32,11 @@ from gncaf.pixels import UNIT, Normalisation
 from gncaf.weights import HubWeights, State
 
 SHUFFLED = "shuffled"
-Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
+
+
+def parameters_of(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Annotations are not evaluated, since they may name what only a type checker imports."""
+    return inspect.signature(factory, annotation_format=Format.STRING).parameters
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class Architecture:
         return not self.requires or importlib.util.find_spec(self.requires) is not None
 
     def accepts(self, argument: str) -> bool:
-        return argument in inspect.signature(self.factory).parameters
+        return argument in parameters_of(self.factory)
 
     def build(
         self, num_classes: int, scale: Scale, encoder: PatchEncoder | None = None
@@ -152,12 +157,12 @@ class ModelSpec:
                 stack.enter_context(plugin.running())
             yield
 
-    def using(self, settings: Mapping[str, Any]) -> "ModelSpec":
+    def using(self, settings: Mapping[str, Any]) -> ModelSpec:
         """The model, with the plugins of its context method and of the values of `settings`."""
         named = {**settings, "context": self.context and self.context.name}
         return replace(self, extensions=extensions(named))
 
-    def with_plugins(self, plugins: Sequence[Plugin]) -> "ModelSpec":
+    def with_plugins(self, plugins: Sequence[Plugin]) -> ModelSpec:
         """The model, with these in place of its `plugins`."""
         new: dict[Any, Plugin] = dict(zip(self.plugins, plugins, strict=True))
         return ModelSpec(
@@ -176,7 +181,7 @@ _CONTEXTS: dict[str, ContextMethod[Any]] = choices("context")
 _CONTROLS: dict[str, NeighbourSource] = {"self": "none", SHUFFLED: "elsewhere"}
 
 
-def register(
+def register[Factory: Callable[..., nn.Module]](
     name: str,
     *,
     title: str | None = None,

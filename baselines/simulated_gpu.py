@@ -55,7 +55,7 @@ def simulate(model: Segmenter, batch: Batch, deterministic: bool = True) -> Find
                 _backward(loss)
                 with torch.no_grad(), torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
                     model.eval()(inputs)
-        except (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException):
+        except fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException:
             slowdowns.append(
                 f"It reads a value, or makes a shape from values ({checker.last}), so its step "
                 "cannot be captured. What follows that could not be checked."

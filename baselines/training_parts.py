@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from baselines.augmentations import Augmentation, stain
 from baselines.extensions import RegistryError, choices, extend
 from baselines.losses import Loss, cross_entropy, dice_cross_entropy
 
-Function = TypeVar("Function")
 FLIPS, AFFINE = "flips-rotations", "affine"
 """The augmentations that move pixels, which the benchmark does itself."""
 
 
 @dataclass(frozen=True)
-class Component(Generic[Function]):
+class Component[Function]:
     apply: Function
     words: str
     """For the methods paragraph."""

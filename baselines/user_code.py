@@ -31,7 +31,7 @@ LIBRARY_DIGEST = hashlib.sha256(
 ).hexdigest()[:20]
 """A hash of the source of `baselines` and `gncaf`, as this process imported it."""
 
-running_plugin: ContextVar["Plugin | None"] = ContextVar("running_plugin", default=None)
+running_plugin: ContextVar[Plugin | None] = ContextVar("running_plugin", default=None)
 
 
 class ChangedCodeError(RuntimeError):
@@ -53,7 +53,7 @@ class Plugin:
     is_sealed: bool = False
     """Set once it has been hashed. From then on its files are checked, and none is added."""
 
-    _active: ClassVar["Plugin | None"] = None
+    _active: ClassVar[Plugin | None] = None
 
     def __post_init__(self) -> None:
         self._modules: dict[str, ModuleType] = {}
@@ -73,7 +73,7 @@ class Plugin:
             "".join(sorted([*sources, *self.opened.values()])).encode()
         ).hexdigest()
 
-    def is_copy_of(self, other: "Plugin") -> bool:
+    def is_copy_of(self, other: Plugin) -> bool:
         """Whether both stand for one file or package, though perhaps as it was at other times."""
         return self is other or (bool(self.module) and self.module == other.module)
 

@@ -16,15 +16,13 @@ from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
 from multiprocessing.connection import Connection, wait
 from types import ModuleType
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import cloudpickle
 
 from benchmark.console import ProgressCallback, meter
 from benchmark.errors import UserError, is_user_error
 
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 StartMethod = Literal["spawn", "fork", "forkserver"]
 Work = Callable[[Any, ProgressCallback], object]
 
@@ -66,13 +64,13 @@ def can_fork() -> bool:
     return sys.platform == "linux" and threading.active_count() == 1
 
 
-def between_forks(work: Callable[[Item], Value], item: Item) -> Value:
+def between_forks[Item, Value](work: Callable[[Item], Value], item: Item) -> Value:
     """For a thread that uses a library with locks, such as OpenSlide. Any fork waits for it."""
     with _no_forks:
         return work(item)
 
 
-def behind(work: Callable[[Item], None], items: Iterable[Item]) -> None:
+def behind[Item](work: Callable[[Item], None], items: Iterable[Item]) -> None:
     """Do `work` on each item, in order, in a thread, while this one makes the next items."""
     waiting: deque[Future[None]] = deque()
     with ThreadPoolExecutor(1) as thread:
@@ -84,7 +82,7 @@ def behind(work: Callable[[Item], None], items: Iterable[Item]) -> None:
             each.result()
 
 
-def made_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+def made_ahead[Item](items: Iterator[Item]) -> Generator[Item]:
     """Yield the items, each made in a thread while this one works on the one before."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(list, islice(items, 1))
@@ -95,7 +93,7 @@ def made_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
 
 def in_processes(
     workers: Sequence[Work], items: Sequence[Any], start: StartMethod, isolate: bool = False
-) -> Generator[tuple[int, Any], None, None]:
+) -> Generator[tuple[int, Any]]:
     """Give each item to the next free worker, each of which runs in a process of its own.
 
     Yields an item's index with each `Progress` that it reports, and then with its value or its
@@ -122,7 +120,7 @@ def in_processes(
             worker.stop()
 
 
-def for_each(
+def for_each[Item, Value](
     label: str, work: Callable[[Item], Value], items: Sequence[Item], fork: bool = False
 ) -> list[Value]:
     """Apply `work` to each item, over all cores if that repays starting the workers.
@@ -186,7 +184,7 @@ class _Worker:
     def receive(self) -> object:
         try:
             return self._pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self._process.join()
             code = self._process.exitcode
             self.stop()
@@ -253,6 +251,6 @@ def _serve(
             pipe.send(value)
 
 
-def side_by_side(work: Callable[[Item], None], items: Sequence[Item]) -> None:
+def side_by_side[Item](work: Callable[[Item], None], items: Sequence[Item]) -> None:
     """For brief work on what is in memory already."""
     for_each("Drawing figures", lambda index: work(items[index]), range(len(items)), fork=True)

@@ -32,7 +32,9 @@ def columns(rows: Sequence[Sequence[str]], right: bool = False) -> str:
     """Rows as aligned text. With `right`, all columns but the first are aligned as numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pad = str.rjust if right else str.ljust
-    lines = ([first.ljust(widths[0]), *map(pad, rest, widths[1:])] for first, *rest in rows)
+    lines = (
+        [first.ljust(widths[0]), *map(pad, rest, widths[1:], strict=True)] for first, *rest in rows
+    )
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 

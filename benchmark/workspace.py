@@ -15,17 +15,17 @@ class Workspace:
     """Slide indexes, patches and features: all that can be deleted and made again."""
 
     @classmethod
-    def at(cls, root: str | Path, cache: str | Path | None = None) -> "Workspace":
+    def at(cls, root: str | Path, cache: str | Path | None = None) -> Workspace:
         root = Path(root).expanduser()
         return cls(root, Path(cache).expanduser() if cache else root / "cache")
 
     @classmethod
-    def existing(cls, root: str | Path) -> "Workspace":
+    def existing(cls, root: str | Path) -> Workspace:
         if not (workspace := cls.at(root)).root.is_dir():
             raise UserError(f"The work directory {root} does not exist.")
         return workspace
 
-    def absolute(self) -> "Workspace":
+    def absolute(self) -> Workspace:
         return Workspace(self.root.absolute(), self.cache.absolute())
 
     @property

@@ -65,7 +65,7 @@ class MultiScaleConv(nn.Module):
         return self.attention(torch.cat([conv(x) for conv in self.convs], dim=1))
 
 
-def _load_resnet34(network: "H2Former", state: State) -> None:
+def _load_resnet34(network: H2Former, state: State) -> None:
     require_full_width(network.scale)
     network.resnet.load_state_dict(without(state, "fc"))
 

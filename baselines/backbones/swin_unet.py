@@ -27,7 +27,7 @@ class Expand(nn.Module):
         return self.norm(x.flatten(3, 4).flatten(1, 2))
 
 
-def _load_swin_tiny(network: "SwinUNet", state: State) -> None:
+def _load_swin_tiny(network: SwinUNet, state: State) -> None:
     """Load the first two blocks of each pretrained stage into both the encoder and the decoder."""
     import timm
     from timm.models.swin_transformer import checkpoint_filter_fn

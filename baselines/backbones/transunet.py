@@ -59,7 +59,7 @@ def _transformer(width: int) -> nn.Sequential:
     return nn.Sequential(*blocks, norm(width))
 
 
-def _load_hybrid_vit(network: "TransUNet", state: State) -> None:
+def _load_hybrid_vit(network: TransUNet, state: State) -> None:
     require_full_width(network.scale)
     network.resnet.load_state_dict(under(state, "patch_embed.backbone"))
     network.embed.load_state_dict(under(state, "patch_embed.proj"))

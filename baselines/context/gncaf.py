@@ -9,7 +9,7 @@ from torch import nn
 from baselines.context.method import ContextMethod, Host, Neighbourhood
 from baselines.extensions import choices, extend, in_own_plugin
 from baselines.options import Options
-from baselines.registry import Factory, add_context
+from baselines.registry import add_context
 from gncaf import GNCAF, GraphOptions
 from gncaf.aggregators import Aggregation
 from gncaf.fusion import Fusion
@@ -40,7 +40,9 @@ class GNCAFOptions(Options):
         return GraphOptions(aggregation, self.hops, self.graph_width, self.graph_dropout)
 
 
-def register_aggregator(name: str) -> Callable[[Factory], Factory]:
+def register_aggregator[Factory: Callable[..., nn.Module]](
+    name: str,
+) -> Callable[[Factory], Factory]:
     """Register a module for GNCAF's `--set aggregation=name`, and a row of Table 2.
 
     Example:
@@ -52,7 +54,7 @@ def register_aggregator(name: str) -> Callable[[Factory], Factory]:
     return _registering("aggregation", name)
 
 
-def register_fusion(name: str) -> Callable[[Factory], Factory]:
+def register_fusion[Factory: Callable[..., nn.Module]](name: str) -> Callable[[Factory], Factory]:
     """Register a module for GNCAF's `--set fusion=name`, and a row of Table 2.
 
     Example:
@@ -64,7 +66,9 @@ def register_fusion(name: str) -> Callable[[Factory], Factory]:
     return _registering("fusion", name)
 
 
-def _registering(setting: str, name: str) -> Callable[[Factory], Factory]:
+def _registering[Factory: Callable[..., nn.Module]](
+    setting: str, name: str
+) -> Callable[[Factory], Factory]:
     def add(factory: Factory) -> Factory:
         extend(setting, name, in_own_plugin(factory), factory)
         return factory

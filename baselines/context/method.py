@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from baselines.scale import Scale
 from gncaf import Bottleneck
 from gncaf.graph import diamond, square
 
-MethodOptions = TypeVar("MethodOptions", bound=Options)
 NeighbourSource = Literal["around", "none", "elsewhere"]
 """The patch's own neighbours; none; or those of a patch on another slide."""
 
@@ -66,7 +65,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class ContextMethod(Generic[MethodOptions]):
+class ContextMethod[MethodOptions: Options]:
     """Registering one gives backbones the model `backbone+name`."""
 
     name: str

@@ -1,6 +1,5 @@
 """Context methods that are one module, which rewrites the tokens of a bottleneck."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from baselines.context.method import ContextMethod, Host, Neighbourhood
 from baselines.extensions import RegistryError, choices, in_own_plugin
 from baselines.options import Options
-from baselines.registry import Factory, add_context
+from baselines.registry import add_context, parameters_of
 from baselines.upsampling import resize_bilinear
 
 MAX_HOPS = 15
@@ -112,7 +111,7 @@ def _options_of(method: str, values: Mapping[str, Any]) -> Options:
     return choices("context")[method].options.model_construct(**values)
 
 
-def register_context(
+def register_context[Factory: Callable[..., nn.Module]](
     name: str,
     *,
     hops: int,
@@ -169,7 +168,7 @@ def register_context(
         raise RegistryError(f"{name}: braces in a description must name settings.") from error
 
     def add(factory: Factory) -> Factory:
-        build, accepted = in_own_plugin(factory), inspect.signature(factory).parameters
+        build, accepted = in_own_plugin(factory), parameters_of(factory)
 
         def join(host: Host, chosen: _ModuleOptions) -> nn.Module:
             _, tokens, width = host.bottleneck.measure(host.backbone, host.example)

@@ -40,10 +40,10 @@ def doctor(
     say(f"All checks passed. The report is {out}.")
 
 
-def _show_latest(report: "Report") -> None:
+def _show_latest(report: Report) -> None:
     from benchmark.console import say
 
-    def show(checks: list["Check"]) -> None:
+    def show(checks: list[Check]) -> None:
         for check in checks:
             verdict, style = ("ok", None) if check.passed else ("FAILED", "red")
             say(f"  {verdict:6} {check.name}: {check.detail}", style)
@@ -60,6 +60,6 @@ def _show_latest(report: "Report") -> None:
         say(f"  Fast: {_speed(model.fast)}. Plain: {_speed(model.plain)}.")
 
 
-def _speed(speed: "Speed") -> str:
+def _speed(speed: Speed) -> str:
     memory = f" in {speed.peak_bytes / 2**30:.1f} GiB" if speed.peak_bytes else ""
     return f"{speed.patches_per_second:,.1f} patches a second{memory}"

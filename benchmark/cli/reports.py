@@ -143,7 +143,7 @@ def score(
 
 def _stored_experiment(
     suites: str, name: str | None, workdir: Path, scale: str | None, validate_only: bool
-) -> "Experiment":
+) -> Experiment:
     from benchmark.reporting.experiments import latest_experiment, named_experiment
     from benchmark.workspace import Workspace
 
@@ -166,7 +166,7 @@ def _board_experiment(
     workdir: Path,
     scale: flags.ScaleChoice | None,
     boards: list[Path],
-) -> "Experiment":
+) -> Experiment:
     """It is never stored, since it has no runs."""
     from benchmark.api.board_tables import board_tables
     from benchmark.reporting.experiments import Experiment, check_name, require_no_experiment
@@ -181,7 +181,7 @@ def _board_experiment(
     return Experiment(suite=joined, title=title, tables=tables, name=name)
 
 
-def _suites(names: str) -> tuple[str, str, dict[str, "Suite"]]:
+def _suites(names: str) -> tuple[str, str, dict[str, Suite]]:
     """The name and the title of their report, and the suite of each of its tables."""
     from benchmark.experiment.suite import find_suite
 

@@ -74,7 +74,7 @@ class Cohort:
         if len(splits) > 1:
             self.fold, self.fold_splits = 1, splits
 
-    def each_fold(self) -> list["Cohort"]:
+    def each_fold(self) -> list[Cohort]:
         """A cohort for each fold, all sharing their slides. With a fixed split, only itself."""
         splits = enumerate(self.fold_splits, 1)
         return [replace(self, fold=fold, split=split) for fold, split in splits] or [self]

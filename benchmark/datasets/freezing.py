@@ -55,7 +55,7 @@ def freeze_split(
         in_place = extend and source and Path(source).resolve() == out.resolve()
         old = read_splits(out)
         if not in_place and not (
-            len(old) == len(written) and all(map(_is_contained, old, written))
+            len(old) == len(written) and all(map(_is_contained, old, written, strict=True))
         ):
             raise UserError(
                 f"{out} holds another split, and is left as it is. "

@@ -54,7 +54,7 @@ class Split:
         counts = Counter(placed.subset for placed in self.slides.values())
         return ", ".join(f"{counts[subset]} {subset}" for subset in SUBSETS)
 
-    def anonymous(self) -> "Split":
+    def anonymous(self) -> Split:
         """With each patient named after their first slide, unless every slide's name shows them."""
         slides_of: dict[str, list[str]] = defaultdict(list)
         for slide in sorted(self.slides, key=folded):

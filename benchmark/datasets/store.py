@@ -102,7 +102,7 @@ class SlidePatches:
         return self._wider._find(view) if self._wider is not None else None
 
     @cached_property
-    def _wider(self) -> "SlidePatches | None":
+    def _wider(self) -> SlidePatches | None:
         wider = WIDER.get(self._selection)
         return wider and SlidePatches(self.slide, wider, self._reach)
 
@@ -162,7 +162,7 @@ class ExtractionJob(NamedTuple):
     views: Sequence[View | None]
     reach: int = 0
 
-    def unfilled(self) -> list[tuple["ExtractionJob", int]]:
+    def unfilled(self) -> list[tuple[ExtractionJob, int]]:
         """A job for each view that is not stored yet, with its size in bytes."""
         patches = SlidePatches(self.slide, self.selection, self.reach)
         sizes = {view: patches.rows(view).size for view in patches.missing(self.views)}

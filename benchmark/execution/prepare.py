@@ -3,8 +3,6 @@
 Patches need no torch, which takes seconds to import, so what does need it is imported late.
 """
 
-from __future__ import annotations
-
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence

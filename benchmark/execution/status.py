@@ -81,6 +81,6 @@ def _progress(folder: Path) -> str:
             )
     except FileNotFoundError:
         saved = ""
-    except (SafetensorError, LookupError, TypeError, ValueError):
+    except SafetensorError, LookupError, TypeError, ValueError:
         return f"{folder / CHECKPOINT_FILE} is damaged; delete it to train afresh"
     return "; ".join(filter(None, [latest(read_log(folder)), saved]))

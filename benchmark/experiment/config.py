@@ -93,7 +93,7 @@ class Run:
         return self.workspace.run(name, config.model.spec.name, config.seed, config.key)
 
     @property
-    def training(self) -> "Run":
+    def training(self) -> Run:
         """The run whose folder is trained in: itself, unless it is scored off the grid."""
         if self.config.inference == "grid":
             return self

@@ -102,7 +102,7 @@ class Plan:
                 config = RunConfig(cohort, model, recipe, seed, scale, inference=inference)
                 row.runs.append(Run(tuned(config, self.options.tune), self.workspace))
 
-    def with_other_rows(self, started: Set[Cell]) -> "Plan":
+    def with_other_rows(self, started: Set[Cell]) -> Plan:
         """The plan plus the suite's other rows that are finished or `started`, so that a table
         can be filled in by several commands."""
         if not (self.options.models or self.options.rows):

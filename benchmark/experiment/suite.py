@@ -68,7 +68,7 @@ class Suite(Strict):
         return self._study
 
     @property
-    def parts(self) -> list["Suite"]:
+    def parts(self) -> list[Suite]:
         """One suite for each of its tables."""
         return [find_suite(name) for name in self.tables] or [self]
 

@@ -75,7 +75,7 @@ class ModelPredictor(SlidePredictor):
 
     def _patches(
         self, patches: PatchSet, packed: bool, progress: ProgressCallback
-    ) -> Generator[tuple[Patch, Tensor], None, None]:
+    ) -> Generator[tuple[Patch, Tensor]]:
         if has_memory(patches):
             fill_memory(self._model, patches, self._device, share_of(progress, 0, MEMORY_SHARE))
             progress = share_of(progress, MEMORY_SHARE, 1)

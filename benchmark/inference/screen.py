@@ -98,7 +98,9 @@ class Screened(SlidePredictor):
 
     def predict(self, slides: Sequence[IndexedSlide], progress: ProgressCallback) -> Predictions:
         passed = [self._screen.passes(slide) for slide in slides]
-        found = self._predictor.predict(list(map(IndexedSlide.within, slides, passed)), progress)
+        found = self._predictor.predict(
+            list(map(IndexedSlide.within, slides, passed, strict=True)), progress
+        )
         for slide, own, (_, patches) in zip(slides, passed, found, strict=True):
             yield slide, _with_background(slide, own, patches)
 

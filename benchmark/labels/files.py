@@ -161,7 +161,7 @@ def _parse_json(content: bytes) -> object:
     brackets = re.sub(rb'"(?:[^"\\]++|\\.)*+"?', b"", content, flags=re.DOTALL)
     brackets = brackets.translate(None, bytes(set(range(256)) - set(b"[]{}")))
     opens = np.isin(np.frombuffer(brackets[: 2 * MAX_VERTICES], np.uint8), list(b"[{"))
-    _check_nesting(np.where(opens, 1, -1).cumsum().max(initial=0))
+    _check_nesting(int(np.where(opens, 1, -1).cumsum().max(initial=0)))
     return json.loads(content)
 
 

@@ -114,7 +114,7 @@ class Entry(Stored):
         """Whether it is an ensemble of several models. Its settings are then only one member's."""
         return bool(self.members) and self.model == "ensemble"
 
-    def shares_runs(self, other: "Entry") -> bool:
+    def shares_runs(self, other: Entry) -> bool:
         """Whether both hold a run of one key, scored in one way. Its counts may differ."""
         one, two = ({(s.key, e.inference, e.flips) for s in e.seeds} for e in (self, other))
         return bool(self.settings and one & two)

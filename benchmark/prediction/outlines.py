@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmark.labels.outlines import Floats, Mask
+from benchmark.labels.outlines import Mask
 from benchmark.prediction.tracing import Polygon, Spans, continues, trace
-from benchmark.scoring.predictor import Patch
+from benchmark.scoring.predictor import Patch, Shares
 
 SUMS = "confidence", "agreement"
 SPAN = np.dtype(
@@ -60,7 +60,7 @@ class Tracer:
         bounds = np.flatnonzero(changes)
         kept = np.flatnonzero(values[bounds[:-1]])
 
-        def sums(of_pixels: Floats) -> Floats:
+        def sums(of_pixels: Shares) -> Shares:
             return np.add.reduceat(of_pixels.ravel(), bounds[:-1])[kept]
 
         spans, starts = np.empty(len(kept), SPAN), bounds[kept]
@@ -70,7 +70,7 @@ class Tracer:
         spans["agreement"] = sums(patch.agreement()) if patch.agreement else np.nan
         self._latest.append(spans)
 
-    def objects(self) -> "Objects":
+    def objects(self) -> Objects:
         self._finish_row()
         return Objects(np.frombuffer(self._finished, SPAN), self._classes)
 

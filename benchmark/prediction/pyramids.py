@@ -50,7 +50,7 @@ class _Level:
                 part = values[max(-y, 0) : TILE - y, max(-x, 0) : TILE - x]
                 self._open[row, column][max(y, 0) : y + side, max(x, 0) : x + side] = part
 
-    def finish(self) -> list["_Level"]:
+    def finish(self) -> list[_Level]:
         """This level and the coarser ones."""
         self._finish_rows(self.shape[0])
         return [self, *(self._coarser.finish() if self._coarser else [])]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import matplotlib.style
 from matplotlib.artist import Artist
@@ -17,8 +17,6 @@ from PIL import Image
 
 from benchmark.reporting.font import plain_font
 from benchmark.storage import atomic_write
-
-Item = TypeVar("Item")
 
 COLUMN, PAGE = 3.25, 6.75
 """Widths in inches: a column and the whole text of a two-column page."""
@@ -118,13 +116,15 @@ def widths_for(height: Callable[[float], float]) -> tuple[float, ...]:
     return (PAGE, COLUMN) if height(COLUMN) <= MAX_HEIGHT else (PAGE,)
 
 
-def parts(name: str, items: Sequence[Item], most: int) -> Iterator[tuple[str, Sequence[Item]]]:
+def parts[Item](
+    name: str, items: Sequence[Item], most: int
+) -> Iterator[tuple[str, Sequence[Item]]]:
     """Items shared evenly among as few figures as can hold them, each with its name."""
     for number, batch in enumerate(batches(items, most), 1):
         yield name if number == 1 else f"{name}-{number}", batch
 
 
-def batches(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
+def batches[Item](items: Sequence[Item], most: int) -> list[Sequence[Item]]:
     size = -(-len(items) // -(-len(items) // most)) if items else 1
     return [items[start : start + size] for start in range(0, len(items), size)]
 
@@ -136,7 +136,7 @@ class Legend(NamedTuple):
     columns: int
 
     @classmethod
-    def of(cls, labels: Sequence[str], width: float) -> "Legend":
+    def of(cls, labels: Sequence[str], width: float) -> Legend:
         texts = [wrapped(each, width - 0.5) for each in labels]
         return cls(texts, max(min(int(width / (width_of(texts) + 0.4)), len(texts)), 1))
 

@@ -64,7 +64,7 @@ def cost_charts(table: ResultsTable) -> Iterator[Chart]:
         for row in table.rows
         if row.results(column.name)
     }
-    known = np.isfinite(list(totals.values()))
+    known = np.isfinite(np.array(list(totals.values())))
     shown = np.flatnonzero(known.any(axis=0))
 
     def points(row: ResultsRow, column: Column) -> Points:

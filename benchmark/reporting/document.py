@@ -48,13 +48,13 @@ class Table:
     def headings(self) -> list[str]:
         return [f"{group} {each}".strip() for group, headings in self.groups for each in headings]
 
-    def transposed(self) -> "Table":
+    def transposed(self) -> Table:
         """The table with its rows as columns."""
         lines = self.body + self.footer
         columns = zip(*(each.cells for each in lines), strict=True)
         corner, labels = self.groups[0] if len(self.groups) == 1 else ("", self.headings)
         groups = [("", [each.label for each in lines])]
-        body = list(map(Line, labels, columns))
+        body = list(map(Line, labels, columns, strict=bool(lines)))
         return replace(self, groups=groups, body=body, footer=[], corner=corner)
 
 

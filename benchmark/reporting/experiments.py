@@ -69,13 +69,13 @@ class Experiment(Stored):
         """Finished runs that are gone, so that only the report still has their scores."""
         return [folder for folder in self.finished if not folder.exists()]
 
-    def is_part_of(self, other: "Experiment") -> bool:
+    def is_part_of(self, other: Experiment) -> bool:
         """Whether `other` holds all of its work, and so may take its place."""
         deleted, cells = set(self.deleted_runs), other.cells
         work = self.started_cells | {cell for cell in self.cells if cell & deleted}
         return self.default_name == other.default_name and work <= cells
 
-    def with_results(self) -> "Experiment":
+    def with_results(self) -> Experiment:
         for table in self.tables:
             for row in table.rows:
                 row.gather(table.subset)

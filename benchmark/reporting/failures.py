@@ -26,7 +26,7 @@ class BySlide(NamedTuple):
     false: Scores
 
     @classmethod
-    def of(cls, results: Sequence[Result], slides: Sequence[str]) -> "BySlide":
+    def of(cls, results: Sequence[Result], slides: Sequence[str]) -> BySlide:
         def values(result: Result, slide: str) -> tuple[Counts, tuple[float, ...]]:
             objects: tuple[float, ...] = (math.nan,) * 3  # A board's entry has none.
             if result.objects:

@@ -115,7 +115,7 @@ def ranked_lines(
     """A table's body with its marks, and its footer of best improvements."""
     columns = [ranked(column, backbones) for column in zip(*(s for _, s in rows), strict=True)]
     labels = [label for label, _ in rows] + ["Best improvement (%)", "In points"]
-    lines = list(map(Line, labels, zip(*columns, strict=True)))
+    lines = list(map(Line, labels, zip(*columns, strict=True), strict=bool(rows)))
     return lines[:-2], lines[-2:] if backbones else []
 
 
@@ -214,7 +214,7 @@ def _object_scores(result: Result) -> list[float]:
     tissue = result.pooled("tissue").sum() * result.cohort.mpp**2 / UM2_PER_CM2
     scores = {"labelled": matches[1:].sum(), "false per cm²": matches[0].sum() / tissue}
     scores |= object_scores(matches)
-    return [scores[name] for name in OBJECT_COLUMNS]
+    return [float(scores[name]) for name in OBJECT_COLUMNS]
 
 
 def _foreground(counts: Counts) -> list[float]:

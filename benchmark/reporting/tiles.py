@@ -50,7 +50,7 @@ class Band(NamedTuple):
     labels: Sequence[str]
     rows: Sequence[Sequence[Tile]]
 
-    def transposed(self) -> "Band":
+    def transposed(self) -> Band:
         return Band(self.labels, self.titles, list(zip(*self.rows, strict=True)))
 
 

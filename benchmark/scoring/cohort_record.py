@@ -100,7 +100,7 @@ class CohortRecord(Stored):
             raise ValueError("its slides' folds and subsets disagree")
         return self
 
-    def pooled(self) -> "CohortRecord":
+    def pooled(self) -> CohortRecord:
         """The whole cross-validation that this is a fold of, with every slide as a test slide."""
         from benchmark.datasets.folds import folds_hash
         from benchmark.datasets.splits import Placement, Split

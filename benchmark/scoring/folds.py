@@ -2,14 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from benchmark.errors import UserError
 from benchmark.scoring.results import Result, Search
 from benchmark.storage import key
 from benchmark.text import first_few
-
-Key = TypeVar("Key")
 
 NO_VALIDATION = (
     "--validate-only cannot be used with folds: one fold's validation slides are the test slides "
@@ -83,7 +80,7 @@ def pool_folds(results: Sequence[Result]) -> Result:
     )
 
 
-def group_folds(
+def group_folds[Key](
     results: Iterable[tuple[Key, Result]],
 ) -> Iterator[tuple[list[Key], list[Result]]]:
     """Group the folds of each model and seed, in fold order, with the keys that they came with.

@@ -82,4 +82,7 @@ def object_scores(matches: ArrayLike) -> dict[str, float]:
         "F1": (2 * matched, true + predicted),
         "right stage": (matrix[1:, 1:].trace(), matched),
     }
-    return {name: 100 * part / whole if whole else np.nan for name, (part, whole) in shares.items()}
+    return {
+        name: float(100 * part / whole) if whole else np.nan
+        for name, (part, whole) in shares.items()
+    }

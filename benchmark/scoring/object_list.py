@@ -85,4 +85,4 @@ def save_failures(path: Path, failures: Sequence[Failure]) -> None:
 
 def load_failures(path: Path) -> list[Failure]:
     with open_examples(path) as file:
-        return list(map(Failure, file["objects"], examples_in(file)))
+        return list(map(Failure, file["objects"], examples_in(file), strict=True))

@@ -53,7 +53,7 @@ class PluginRecord(BaseModel):
     digest: str
     file: str | None
     """Its copy in the run's folder; None for an installed package."""
-    others: list["PluginRecord"] = Field(default_factory=list, exclude_if=lambda each: not each)
+    others: list[PluginRecord] = Field(default_factory=list, exclude_if=lambda each: not each)
     """The run's further plugins."""
 
 
@@ -81,7 +81,7 @@ class Search(BaseModel):
     choices: list[Choice]
 
     @classmethod
-    def joined(cls, runs: Iterable["RunRecord"]) -> Self | None:
+    def joined(cls, runs: Iterable[RunRecord]) -> Self | None:
         """The search of runs that differ only in their seed or fold."""
         if not (searches := [run.search for run in runs if run.search]):
             return None

@@ -86,7 +86,7 @@ class Sample:
         seeds: Sequence[Mapping[str, Mapping[Scope, Matrix]]],
         cohort: CohortRecord,
         scope: Scope,
-    ) -> "Sample":
+    ) -> Sample:
         """From each seed's counts by slide. A patient's slides are pooled."""
         slides = sorted(seeds[0])
         patients = [cohort.slides[slide].patient.casefold() for slide in slides]

@@ -21,7 +21,7 @@ class Grid:
     def __len__(self) -> int:
         return len(self.cells)
 
-    def box(self, patch: int, zoom: float = 1) -> Box:
+    def box(self, patch: int | np.integer, zoom: float = 1) -> Box:
         """The patch, or the concentric square that is `zoom` times as wide."""
         x, y = (self.corners[patch] + self.step / 2).tolist()
         half = self.step * zoom / 2
@@ -30,7 +30,7 @@ class Grid:
     def boxes(self) -> NDArray[np.float64]:
         return np.hstack([self.corners, self.corners + self.step])
 
-    def subset(self, keep: NDArray[np.bool_]) -> "Grid":
+    def subset(self, keep: NDArray[np.bool_]) -> Grid:
         return Grid(self.step, self.corners[keep], self.cells[keep])
 
 

@@ -31,7 +31,7 @@ class Box(NamedTuple):
     right: float
     bottom: float
 
-    def scaled(self, factor: float) -> "Box":
+    def scaled(self, factor: float) -> Box:
         return Box(*(edge * factor for edge in self))
 
     def whole_pixels(self) -> tuple[int, int, int, int]:

@@ -100,7 +100,7 @@ class ArrayFile:
         return self.path.with_suffix(".sums")
 
     @cached_property
-    def _sums(self) -> "array[int]":
+    def _sums(self) -> array[int]:
         _, sums = self._stored_sums()
         if len(sums) != self.count * SUM_BYTES:
             raise self._damaged()

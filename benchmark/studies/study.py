@@ -1,7 +1,7 @@
 """A study: a publication's suites, figures, claims and settings, read from a folder of TOML."""
 
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -15,9 +15,6 @@ STUDY_FILE, PUBLISHED_FILE = "study.toml", "published.toml"
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-Content = TypeVar("Content", bound=Strict)
 
 
 class PublishedRow(Strict):
@@ -99,7 +96,7 @@ class Study(Strict):
     """From published.toml, by suite."""
 
 
-def read_file(kind: type[Content], file: Path, **defaults: object) -> Content:
+def read_file[Content: Strict](kind: type[Content], file: Path, **defaults: object) -> Content:
     noun = f"{kind.__name__.lower()} file"
     try:
         return kind.model_validate(defaults | read_toml(file, f"a {noun}"))

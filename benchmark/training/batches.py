@@ -97,12 +97,12 @@ class PatchSet:
         if (slide := int(self.slide_of[index])) != self._open:
             self.close()
             self._open = slide
-        return slide, index - self._first[slide]
+        return slide, index - int(self._first[slide])
 
     def _elsewhere(self, index: int) -> int:
         """A patch of another slide if there is one, and always the same for this patch."""
         slide = self.slide_of[index]
-        start, skipped = self._first[slide], len(self.slides[slide])
+        start, skipped = int(self._first[slide]), len(self.slides[slide])
         if skipped == len(self):
             start, skipped = index, 1
         offset = np.random.default_rng(index).integers(max(len(self) - skipped, 1))
@@ -183,7 +183,7 @@ class ScoringBatches(Dataset[dict[str, Tensor]]):
 
 def load(
     batches: Dataset[dict[str, Tensor]], numbers: range | None, device: Device
-) -> Generator[dict[str, Tensor], None, None]:
+) -> Generator[dict[str, Tensor]]:
     """The batches of these numbers, in order; or those of an iterable dataset, as they come."""
     # Tensors leave a loader through /dev/shm, of which Docker gives 64 MB. Arrays take a pipe.
     piped = bool(device.loaders) and shutil.disk_usage("/dev/shm").free < SHARED_MEMORY_BYTES

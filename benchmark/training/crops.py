@@ -26,8 +26,8 @@ class Crops:
     ) -> None:
         self._read, self._side = read, views["image"].size
         self._views = {**views, "mask": views["image"]}
-        firsts = np.cumsum([0, *map(len, slides)])
-        self._around = np.concatenate(list(map(_adjoining, slides, firsts)))
+        firsts = np.cumsum([0, *map(len, slides[:-1])])
+        self._around = np.concatenate(list(map(_adjoining, slides, firsts, strict=True)))
 
     def shift(self, rng: np.random.Generator) -> tuple[int, int]:
         """Up to half a side along x and y, by whole pixels of the widest view."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from importlib import metadata
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,8 +22,6 @@ from benchmark.training.driver import Build, install_problem, mismatch, nvidia_g
 from benchmark.training.heap import keep_freed_memory
 from benchmark.training.recipe import Recipe
 
-Network = TypeVar("Network", bound=nn.Module)
-Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_LOADERS = 8
 STEPS_WORTH_COMPILING, PATCHES_WORTH_COMPILING = 5_000, 200_000
 """Compiling takes a minute or two, which this much training or inference repays."""
@@ -69,7 +67,7 @@ class Device:
         can_fork = sys.platform == "linux"
         return min(self.threads - 1, MAX_LOADERS) if self.is_cuda and can_fork else 0
 
-    def set_up(self, recipe: Recipe, thinning: int = 1) -> "Device":
+    def set_up(self, recipe: Recipe, thinning: int = 1) -> Device:
         torch.set_num_threads(self.threads)
         if not self.is_cuda:
             # Without these instructions, or on narrow layers, bfloat16 is the slower type.
@@ -88,7 +86,7 @@ class Device:
             can_compile=can_compile,
         )
 
-    def for_inference(self, patches: int) -> "Device":
+    def for_inference(self, patches: int) -> Device:
         """The device for inference, which compiles only if this many patches repay it."""
         return replace(self, compiles=self.can_compile and patches >= PATCHES_WORTH_COMPILING)
 
@@ -129,7 +127,7 @@ class Device:
         # A cast that is cached on the host would be missing from a captured step.
         return torch.autocast(kind, torch.bfloat16, self.bfloat16, cache_enabled=not self.captures)
 
-    def place(self, network: Network) -> Network:
+    def place[Network: nn.Module](self, network: Network) -> Network:
         return network.to(self.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def send(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -137,7 +135,9 @@ class Device:
             name: value.to(self.name, non_blocking=self.is_cuda) for name, value in batch.items()
         }
 
-    def compile(self, function: Function, trial: Callable[[Function], object]) -> Function:
+    def compile[Function: Callable[..., Any]](
+        self, function: Function, trial: Callable[[Function], object]
+    ) -> Function:
         """`function` compiled, if that is worthwhile here and `trial` can run it."""
         if not self.compiles:
             return function

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import torch
 
+TORCH = "torch>=2.14,<2.16"
+"""As the package requires it."""
 MIN_DRIVER = {12: 525, 13: 580}
 """The oldest driver for each major version of CUDA."""
 BUILDS = {"13.0": range(75, 130), "12.6": range(50, 100)}
@@ -27,7 +29,7 @@ class Build(NamedTuple):
     """As in `sm_90` and `compute_120`."""
 
     @classmethod
-    def installed(cls) -> "Build":
+    def installed(cls) -> Build:
         # torch.cuda.get_arch_list is empty when the driver does not fit.
         flags = torch._C._cuda_getArchFlags() if torch.version.cuda else None
         return cls(torch.version.cuda, tuple((flags or "").split()))
@@ -53,7 +55,7 @@ def nvidia_gpus() -> list[Gpu]:
                 answer.stdout.splitlines(), skipinitialspace=True
             )
         ]
-    except (OSError, ValueError, subprocess.SubprocessError):
+    except OSError, ValueError, subprocess.SubprocessError:
         return []
 
 
@@ -71,7 +73,7 @@ def mismatch(gpu: Gpu, build: Build) -> str | None:
     serving = [cuda for cuda, capabilities in BUILDS.items() if gpu.capability in capabilities]
     if fitting := [cuda for cuda in serving if driver >= _min_driver(cuda)]:
         fix = (
-            "Install one that can: pip install --force-reinstall torch torchvision "
+            f'Install one that can: pip install --force-reinstall "{TORCH}" torchvision '
             f"--index-url https://download.pytorch.org/whl/cu{fitting[0].replace('.', '')}"
         )
     elif serving:

@@ -97,7 +97,7 @@ class ModelConfig:
     def reach(self) -> int:
         return self.neighbourhood.reach if self.neighbourhood else 0
 
-    def with_finer_features(self) -> "ModelConfig":
+    def with_finer_features(self) -> ModelConfig:
         """With a source of finer features, if its method reads them and its encoder has them."""
         if self.frozen_encoder and self.neighbourhood and self.neighbourhood.fine_places:
             return replace(self, encoder=self.frozen_encoder.with_finer_features())
@@ -134,7 +134,7 @@ class ModelConfig:
                 fine_width=source.fine_width if source else 0,
             )
 
-    def for_probing(self) -> "ModelConfig":
+    def for_probing(self) -> ModelConfig:
         """The same network, small enough for one pass on a CPU."""
         network = self.network.model_copy(update={"size": min(self.network.size, MAX_PROBED_SIZE)})
         return replace(self, network=network, encoding=None)

@@ -82,7 +82,8 @@ def trained_outputs(model: Segmenter, batch: Batch) -> Outputs:
 
 def sampled(output: Tensor) -> list[float]:
     values = output.flatten()
-    return values[np.random.default_rng(0).integers(len(values), size=SAMPLED_VALUES)].tolist()
+    places = np.random.default_rng(0).integers(len(values), size=SAMPLED_VALUES)
+    return values[places.tolist()].tolist()
 
 
 def agree(first: Outputs, second: Outputs) -> bool:

@@ -58,7 +58,7 @@ class Settings(NamedTuple):
         scale: ScaleName,
         changes: Mapping[str, Any],
         source: object = "--set",
-    ) -> "Settings":
+    ) -> Settings:
         check_settings(changes, source)
         encoding = FeatureOptions if model.reads_features else EncoderOptions
         return cls(
@@ -68,7 +68,7 @@ class Settings(NamedTuple):
             model.context.options.at(scale, changes) if model.context else None,
         )
 
-    def with_encoder(self, name: str, size: int | None) -> "Settings":
+    def with_encoder(self, name: str, size: int | None) -> Settings:
         changes = {"encoder": name, "encoder_size": size}
         return self._replace(encoding=self.encoding and self.encoding.model_copy(update=changes))
 

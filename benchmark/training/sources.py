@@ -109,7 +109,7 @@ class FeatureSource:
         """Of the feature of a whole patch."""
         return self.width - FINE_CELLS**2 * self.fine_width
 
-    def with_finer_features(self) -> "FeatureSource":
+    def with_finer_features(self) -> FeatureSource:
         """The source of finer features too, if it has them."""
         fine = self.encoder.fine_width if self.encoder else 0
         return replace(self, width=self.patch_width + FINE_CELLS**2 * fine, fine_width=fine)
@@ -181,7 +181,7 @@ class Sources:
         own = next(iter(extensions({"encoder": name})), None)
         return FeatureSource(name, encoder.width, size, encoder, weights, fast=fast, extension=own)
 
-    def features(self, options: EncoderOptions, fast: bool, cohort: "Cohort") -> FeatureSource:
+    def features(self, options: EncoderOptions, fast: bool, cohort: Cohort) -> FeatureSource:
         if options.encoder != IMPORTED:
             return self.encoder(options, fast)
         width, imported = cohort.slides[0].index.feature_width, cohort.card.features

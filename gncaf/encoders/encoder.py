@@ -32,7 +32,7 @@ class PatchEncoder(nn.Module):
         self.network, self.normalise, self.size = network, Normalise(normalisation), size
         self.eval().requires_grad_(False)
 
-    def train(self, mode: bool = True) -> "PatchEncoder":
+    def train(self, mode: bool = True) -> PatchEncoder:
         return super().train(False)
 
     def forward(self, pixels: Tensor) -> Tensor:

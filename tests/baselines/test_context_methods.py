@@ -81,6 +81,15 @@ def test_every_backbones_memory_holds_its_live_embedding(backbone):
     assert torch.autograd.grad(neighbours.sum(), tokens)[0].all()
 
 
+def test_a_plugins_annotations_may_name_what_only_a_type_checker_imports(tmp_path):
+    example = (Path(__file__).parents[2] / "examples/my_context.py").read_text()
+    annotated = example.replace("feature_width: int", "feature_width: NotImported")
+    assert annotated != example
+    load_plugins([write(tmp_path / "mine.py", annotated)])
+    spec = find_model("unet+mine")
+    assert build_untrained(spec, DEMO).loss(batch_for(spec, 32)).isfinite()
+
+
 def test_a_plugin_can_ask_for_a_memory(tmp_path):
     example = (Path(__file__).parents[2] / "examples/my_context.py").read_text()
     load_plugins([write(tmp_path / "mine.py", example.replace("hops=2", "hops=2, memory=True"))])

@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+import tomllib
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -135,3 +137,9 @@ def test_loaders_use_shared_memory_only_where_there_is_enough(monkeypatch, free,
 def test_windows_which_cannot_fork_has_no_loaders(monkeypatch):
     monkeypatch.setattr(device, "sys", SimpleNamespace(platform="win32"))
     assert Device("cuda", 8).loaders == 0
+
+
+def test_the_advice_installs_a_pytorch_that_the_package_takes():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert f'"{driver.TORCH}"' in mismatch(V100, CUDA_13)
+    assert driver.TORCH in project["dependencies"]

@@ -133,7 +133,9 @@ def _stain(rng: np.random.Generator, plan: NDArray[np.uint8]) -> NDArray[np.uint
         np.arange(plan.size, dtype=np.int32) + tiled(fray).ravel(), mode="clip"
     )
     places = np.roll(
-        np.arange(SIDE**2, dtype=np.int32).reshape(SIDE, SIDE), rng.integers(SIDE, size=2), (0, 1)
+        np.arange(SIDE**2, dtype=np.int32).reshape(SIDE, SIDE),
+        rng.integers(SIDE, size=2).tolist(),
+        (0, 1),
     )
     places = np.rot90(places, int(rng.integers(4)))
     densities = sheets().ravel()[kinds.astype(np.int32) * SIDE**2 + tiled(places).ravel()]

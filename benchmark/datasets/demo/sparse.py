@@ -39,7 +39,7 @@ class DrawnSlide(NamedTuple):
     labels: Path
 
     @classmethod
-    def at(cls, root: Path, name: str) -> "DrawnSlide":
+    def at(cls, root: Path, name: str) -> DrawnSlide:
         return cls(root / "slides" / f"{name}.tif", root / "annotations" / f"{name}.geojson")
 
 

@@ -29,7 +29,7 @@ class Stainer:
         self.frayed = (rows + down) * (TILE + 2 * FRAY) + columns + across
         places = np.arange(SIDE**2, dtype=np.int32).reshape(SIDE, SIDE)
         self.places = np.rot90(
-            np.roll(places, rng.integers(SIDE, size=2), (0, 1)), int(rng.integers(4))
+            np.roll(places, rng.integers(SIDE, size=2).tolist(), (0, 1)), int(rng.integers(4))
         )
         # Lymphocytes fill the stroma in this order: in small clusters and files between its fibres.
         order = smooth_noise(rng, 1.5) + 0.6 * smooth_noise(rng, (1.5, 10))

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from wcmatch import glob
 
@@ -27,7 +26,6 @@ GLOB_FLAGS = glob.GLOBSTAR | glob.FOLLOW | glob.IGNORECASE | glob.BRACE | glob.N
 LABEL_SUFFIXES = (*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES)
 NEVER_DATA = (CARD_FILE, *MANIFEST_NAMES, "thumbs.db", "desktop.ini")
 UNPACKED = "unpacked"
-File = TypeVar("File", Path, LabelFile)
 
 
 @dataclass(frozen=True)
@@ -166,14 +164,16 @@ class Discovery:
             self.problems.append(notice(None, f"Images in {path} are not read. Unpack them."))
         return [file for file in files if not (file.member and file.is_image)]
 
-    def _readable(self, files: list[File], suffixes: tuple[str, ...], kind: str) -> list[File]:
+    def _readable[File: (Path, LabelFile)](
+        self, files: list[File], suffixes: tuple[str, ...], kind: str
+    ) -> list[File]:
         if others := [str(file) for file in files if not file.name.lower().endswith(suffixes)]:
             self.problems.append(
                 notice(None, f"Not of any {kind} format, and so not used: {first_few(others)}.")
             )
         return [file for file in files if file.name.lower().endswith(suffixes)]
 
-    def _by_slide(
+    def _by_slide[File: (Path, LabelFile)](
         self, files: list[File], slides: Iterable[str] | None = None
     ) -> dict[str, list[File]]:
         known, grouped = set(slides or ()), defaultdict(list)

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -12,8 +11,6 @@ from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from benchmark.console import say
-
-Value = TypeVar("Value")
 
 CONNECTIONS = 2
 TIMEOUT_SECONDS = 60
@@ -80,7 +77,7 @@ class Client:
         except requests.RequestException as error:
             raise DownloadError(str(error)) from error
 
-    def retry(
+    def retry[Value](
         self, url: str, attempt: Callable[[], Value], progress: Callable[[], int] = lambda: 0
     ) -> Value:
         """Repeat `attempt` until the pauses run out. They restart if `progress` has grown."""
@@ -136,7 +133,7 @@ class Client:
                 raise
 
 
-def from_any(urls: Sequence[str], get: Callable[[str], Value]) -> Value:
+def from_any[Value](urls: Sequence[str], get: Callable[[str], Value]) -> Value:
     """The result of `get` for the first address that works."""
     causes = []
     for url in urls:

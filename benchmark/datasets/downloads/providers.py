@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import batched
 from typing import Any
 from urllib.parse import quote, urlencode, urljoin
 
@@ -137,8 +138,8 @@ def _gdc_filters(source: GdcSource) -> Iterator[dict[str, Any]]:
         project = among("cases.project.project_id", source.project)
         diagnostic = among("experimental_strategy", "Diagnostic Slide")
         yield {"op": "and", "content": [project, diagnostic]}
-    for start in range(0, len(source.files), GDC_NAMES_IN_A_REQUEST):
-        yield among("file_name", *source.files[start : start + GDC_NAMES_IN_A_REQUEST])
+    for names in batched(source.files, GDC_NAMES_IN_A_REQUEST, strict=False):
+        yield among("file_name", *names)
 
 
 def _gdc_hits(filters: dict[str, Any], client: Client) -> list[dict[str, Any]]:

@@ -58,10 +58,10 @@ class IndexedSlide:
     chosen: NDArray[np.bool_] | None = field(default=None, compare=False)
     """Which patches are to be predicted, if not all. The others still give context."""
 
-    def within(self, chosen: NDArray[np.bool_]) -> "IndexedSlide":
+    def within(self, chosen: NDArray[np.bool_]) -> IndexedSlide:
         return replace(self, chosen=chosen)
 
-    def on(self, grid: Grid) -> "IndexedSlide":
+    def on(self, grid: Grid) -> IndexedSlide:
         """The same pixels as other patches, which have no labels."""
         name = key(self.index.pixels_key, digest(grid.boxes().tobytes()))
         index = self.index.model_copy(

@@ -28,7 +28,7 @@ class Entry(NamedTuple):
     id: str
     title: str
     is_section: bool
-    parts: list["Entry"]
+    parts: list[Entry]
 
 
 class Embedded(NamedTuple):
