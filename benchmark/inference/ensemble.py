@@ -11,7 +11,7 @@ from benchmark.datasets.indexing.cache import IndexedSlide
 from benchmark.errors import UserError
 from benchmark.labels.class_map import spelling
 from benchmark.scoring.predictor import Patch, Predictions, Shares, SlidePredictor, without_ignored
-from benchmark.scoring.results import RunRecord, demo_notice
+from benchmark.scoring.results import RunRecord, Search, demo_notice
 from benchmark.settings import ScaleName
 from benchmark.storage import key
 
@@ -91,6 +91,11 @@ def ensemble_record(members: Mapping[Path, RunRecord], teams: Teams) -> RunRecor
         f"predicted by the {how_many} that had not been trained or validated on its patient."
     )
     is_one_model = len({each.model for each in records}) == 1
+    encoders = sorted({each.encoder for each in records if each.encoder})
+    searches = [each.search and each.search.candidates for each in records]
+    sources = dict(sorted({each.cohort.name: each.cohort.title for each in records}.items()))
+    named = {"name": "+".join(sources), "title": " and ".join(sources.values())}
+    cohort = first.cohort.pooled() if first.cohort.fold else first.cohort
     return first.model_copy(
         update={
             "key": key(weights),
@@ -99,12 +104,14 @@ def ensemble_record(members: Mapping[Path, RunRecord], teams: Teams) -> RunRecor
             "seed": 0,
             "scale": scale,
             "notice": demo_notice(first.cohort.synthetic, scale),
-            "cohort": first.cohort.pooled() if first.cohort.fold else first.cohort,
+            "cohort": cohort.model_copy(update=named),
             "saw_tcga": True in tcga or (None if None in tcga else False),
             "changed": shared("changed"),
             "descriptions": shared("descriptions") | {"ensemble": words},
             "members": weights,
-            "encoder": " and ".join(sorted({r.encoder for r in records if r.encoder})) or None,
+            "search": Search.joined(records) if all(s == searches[0] for s in searches) else None,
+            "encoder": " and ".join(encoders) or None,
+            "encoder_cost": first.encoder_cost if is_one_model and len(encoders) < 2 else None,
             "weights": {name: file for each in records for name, file in each.weights.items()},
             **{field: total(field) for field in ("parameters", "flops", "seconds")},
             "curve": [],

@@ -174,12 +174,7 @@ def _default_names(results: dict[str, Result]) -> dict[str, str]:
     names = {}
     for runs in by_title.values():
         for kind, run in runs.items():
-            own = {
-                setting: value
-                for setting, value in run.brief_changes.items()
-                if setting in ("recipe", *run.inference_changes)
-                or any(other.brief_changes.get(setting) != value for other in runs.values())
-            }
+            own = run.changes_among(runs.values())
             if run.cohort.fold:
                 own["fold"] = run.cohort.fold
             names[kind] = f"{run.title} ({format_settings(own)})" if own else run.title

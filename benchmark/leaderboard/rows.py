@@ -24,6 +24,7 @@ from benchmark.scoring.results import (
     read_result,
     result_file,
 )
+from benchmark.studies.comparison import rows_called
 from benchmark.text import first_few
 
 RECORDED = {"notice", "model", "scale", "saw_tcga", "settings", "changed", "search", "encoder"}
@@ -57,10 +58,17 @@ def stored_rows(path: Path, subset: HeldOut) -> list[ResultsRow]:
     if not (folders := sorted(file.parent for file in folder.rglob(name))):
         raise UserError(f"{path} holds no entry, and no result on {subset} slides.")
     by_cohort: dict[str, list[tuple[Path, Result]]] = defaultdict(list)
-    for (first, *_), results in group_folds((each, read_result(each, subset)) for each in folders):
-        result = pool_folds(results) if is_fold(results[0]) else results[0]
-        by_cohort[result.cohort.digest].append((first, result))
-    return [row for scored in by_cohort.values() for row in table_of("", "", scored).rows]
+    folds: dict[Path, list[RunEntry]] = {}
+    for own, results in group_folds((each, read_result(each, subset)) for each in folders):
+        result = results[0]
+        if is_fold(result):
+            result = pool_folds(results)
+            folds[own[0]] = list(map(_fold, own, results, strict=True))
+        by_cohort[result.cohort.digest].append((own[0], result))
+    rows = [row for scored in by_cohort.values() for row in table_of("", "", scored).rows]
+    for row in rows:  # Times, objects and pictures are each fold's own.
+        row.runs = [fold for run in row.runs for fold in folds.get(run.folder, [run])]
+    return rows
 
 
 def entry_rows(path: Path) -> list[ResultsRow]:
@@ -99,7 +107,12 @@ def require_fit(row: ResultsRow, table: ResultsTable, cohorts: Collection[Cohort
 
 
 def first_result(row: ResultsRow) -> Result:
-    return next(run.result for run in row.runs if run.result)
+    return next(result for _, result in row.finished())
+
+
+def _fold(folder: Path, result: Result) -> RunEntry:
+    cohort, seed = result.cohort, result.run.seed
+    return RunEntry(dataset=cohort.name, seed=seed, fold=cohort.fold, folder=folder, result=result)
 
 
 def _add(path: Path, tables: Sequence[ResultsTable]) -> None:
@@ -120,7 +133,7 @@ def _join(table: ResultsTable, row: ResultsRow, dataset: str) -> None:
     runs = [run.model_copy(update={"dataset": dataset}) for run in row.runs]
     label, method = row.label, first_result(row).run.method
     for number in range(1, len(table.rows) + 2):
-        if not (taken := next((each for each in table.rows if each.label == label), None)):
+        if not (taken := next((each for each in table.rows if _takes(each, label)), None)):
             break
         is_open = taken.is_added and not taken.results(dataset)
         if is_open and first_result(taken).run.method == method:
@@ -131,10 +144,17 @@ def _join(table: ResultsTable, row: ResultsRow, dataset: str) -> None:
     table.rows.append(ResultsRow(**fields, label=label, is_added=True, runs=runs))
 
 
-def _keys(row: ResultsRow, dataset: str) -> set[tuple[str, str]]:
-    """`evaluate` keeps a run's key, whatever its inference."""
-    runs = (each.run for each in row.results(dataset))
-    return {(run.public_key, str(run.inference_changes)) for run in runs}
+def _takes(row: ResultsRow, label: str) -> bool:
+    """A suite's row keeps every name that a comparison may call it by."""
+    return bool(rows_called(label, [(row.label,) if row.is_added else row.names]))
+
+
+def _keys(row: ResultsRow, dataset: str) -> set[tuple[str, str, bytes]]:
+    """A key says nothing of `evaluate`'s inference, and another machine can give other counts."""
+    return {
+        (each.run.public_key, str(each.run.inference_changes), each.pooled("tissue").tobytes())
+        for each in row.results(dataset)
+    }
 
 
 def _is_entry(path: Path) -> bool:

@@ -101,6 +101,14 @@ def _teams(members: Mapping[Path, RunRecord], cohort: Cohort) -> Teams:
             "Exclude them, or score only the test subset with --test-only. "
             "If other people merely share these names, rename them."
         )
+    # A score on a split is ranked with others on it, none of which learnt from its test patients.
+    if len(cohort.subset("test")) < len(cohort.slides):
+        for run in (each for each in members if seen[each]):
+            raise UserError(
+                f"{run} was trained or validated on test patients of {cohort.card.name}: "
+                f"{first_few(sorted(seen[run]))}. Leave it out, or score all slides, without "
+                "--test-only and --split."
+            )
     return teams
 
 

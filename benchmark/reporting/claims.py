@@ -159,7 +159,8 @@ def _pairs(
         if better := nearest_to_default(contrast.better, whole, column):
             ours = better.results(column.name)[0].run
             own = ours.stated_settings
-            for row, run in runs:
+            # The usual form first: `change` leaves out the settings that only the worse row reads.
+            for row, run in sorted(runs, key=lambda each: len(each[1].changed)):
                 change = {
                     n: value
                     for n, value in run.stated_settings.items()

@@ -91,8 +91,9 @@ def _mean_costs(row: ResultsRow, column: Column) -> Scores:
 
 
 def _costs(run: RunRecord) -> tuple[Parts, Parts, Parts]:
-    # Only a model that reads features has this setting.
+    # Only a model that reads features has this setting. An ensemble has only one member's.
     is_frozen = run.settings.get("fine_tune_encoder") is False
+    is_frozen |= bool(run.members and run.model == "ensemble" and run.encoder)
     if not (encoder := run.encoder_cost if is_frozen else NO_ENCODER):
         return (run.parameters, None), (run.flops, None), (run.seconds, None)
     seconds = encoder.seconds * sum(slide.patches for slide in run.cohort.slides.values())

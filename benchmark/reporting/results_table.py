@@ -1,6 +1,6 @@
 """All that a table is made from: its rows and cohorts, and each run's result or failure."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -66,6 +66,11 @@ class ResultsRow(BaseModel):
     """If so, its results hold no objects, curves or pictures."""
     runs: list[RunEntry] = []
     _pooled: dict[tuple[str, int], Result] = PrivateAttr(default_factory=dict)
+
+    @property
+    def names(self) -> tuple[str | None, ...]:
+        """What a comparison may call it."""
+        return self.written, self.label, self.id
 
     @property
     def cells(self) -> set[Cell]:
@@ -176,8 +181,11 @@ class ResultsTable(Stored):
         return f"{self.resampled} and{', where there are several,' if 1 in seeds else ''} seeds"
 
     def rows_called(self, name: str) -> list[ResultsRow]:
-        names = [(row.written, row.label, row.id) for row in self.rows]
-        return [self.rows[place] for place in rows_called(name, names)]
+        """The suite's rows come first, so that adding a row changes none of its comparisons."""
+        for rows in ([row for row in self.rows if not row.is_added], self.rows):
+            if places := rows_called(name, [row.names for row in rows]):
+                return [rows[place] for place in places]
+        return []
 
     def rows_of(self, comparison: Comparison) -> tuple[ResultsRow, ResultsRow] | None:
         """Its two rows, unless one of them is not here."""
@@ -220,11 +228,10 @@ def table_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) -> R
     """A table of results on one cohort that no plan asked for. Seeds of a model share a row."""
     first = scored[0][1]
     cohort, rows = first.cohort, dict[str, ResultsRow]()
+    results = [result for _, result in scored]
+    labels = _labels(results)
     for folder, result in scored:
-        run = result.run
-        label = label_of(result)
-        if label in {row.label for row in rows.values()}:  # Another recipe, or other code.
-            label += f" (run {run.public_key[:6]})"
+        run, label = result.run, labels[result.kind]
         row = rows.setdefault(result.kind, ResultsRow(id=run.model, label=label, model=run.model))
         if twin := next((each for each in row.runs if each.seed == run.seed), None):
             raise UserError(
@@ -232,7 +239,6 @@ def table_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) -> R
                 "count as two seeds. Give only one of their runs."
             )
         row.runs.append(RunEntry(dataset=cohort.name, seed=run.seed, folder=folder, result=result))
-    results = [result for _, result in scored]
     return ResultsTable(
         suite=suite,
         title=title,
@@ -252,12 +258,25 @@ def table_of(suite: str, title: str, scored: Sequence[tuple[Path, Result]]) -> R
     )
 
 
-def label_of(result: Result) -> str:
+def _labels(results: Sequence[Result]) -> dict[str, str]:
+    """A label for each kind of result, which does not depend on their order."""
+    kinds = {each.kind: each for each in reversed(results)}
+    labels = {}
+    for kind, result in kinds.items():
+        namesakes = [each.run for each in kinds.values() if _title(each) == _title(result)]
+        changes = result.run.changes_among(namesakes)
+        labels[kind] = with_remark(_title(result), format_settings(changes))
+    uses = Counter(labels.values())  # One label fits several if only their code or slides differ.
+    return {
+        kind: f"{label} (run {kinds[kind].run.public_key[:6]})" if uses[label] > 1 else label
+        for kind, label in labels.items()
+    }
+
+
+def _title(result: Result) -> str:
     run = result.run
-    label = f"{run.title}, trained on {run.cohort.title}" if result.tested_on else run.title
-    if run.cohort.fold:
-        label += f", fold {run.cohort.fold}"
-    return with_remark(label, format_settings(run.inference_changes))
+    title = f"{run.title}, trained on {run.cohort.title}" if result.tested_on else run.title
+    return f"{title}, fold {run.cohort.fold}" if run.cohort.fold else title
 
 
 def with_remark(label: str, remark: str) -> str:

@@ -1,7 +1,7 @@
 """The files of a run: how it was trained, and its counts on held-out slides."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -167,6 +167,15 @@ class RunRecord(_HoldsCohorts):
     @property
     def brief_changes(self) -> dict[str, Any]:
         return briefly(self.settings, self.changed, self.scale) | self.inference_changes
+
+    def changes_among(self, others: Collection[RunRecord]) -> dict[str, Any]:
+        """What its name must say: its recipe and inference, and what sets it apart from others."""
+        return {
+            name: value
+            for name, value in self.brief_changes.items()
+            if name in ("recipe", *self.inference_changes)
+            or any(other.brief_changes.get(name) != value for other in others)
+        }
 
     def scored_by(self, inference: Inference, flips: bool = False) -> Self:
         return self.model_copy(update={"inference": inference, "flips": flips})

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import invented
 from support.files import make_cohort, write
@@ -16,10 +17,15 @@ from benchmark.errors import UserError
 from benchmark.experiment.suite import find_suite
 from benchmark.leaderboard.boards import add_entries
 from benchmark.leaderboard.rows import add_rows
+from benchmark.recipes import recipe_settings
 from benchmark.reporting.comparisons import Analysis
+from benchmark.reporting.costs import cost_table
 from benchmark.reporting.methods import notes, scope_caption
+from benchmark.reporting.sizes import by_size
 from benchmark.reporting.tables import object_table
 from benchmark.scoring.folds import pool_folds
+from benchmark.scoring.object_list import objects_file, save_objects
+from benchmark.scoring.objects import OBJECT, count_matches
 
 COHORT = invented.cohort()
 GLAS = Path(__file__).parents[2] / "leaderboards/glas-5-folds"
@@ -82,6 +88,49 @@ def test_folds_of_added_runs_are_pooled(tmp_path):
     made = invented.results_table(pool_folds(fold_results()).cohort, [("unet", 0.5)])
     add_rows([made], [tmp_path])
     assert len(made.rows[1].results("tcga-coad")[0].counts) == 12
+    minutes = [each["minutes"] for each in cost_table(made, made.columns[0]).data]
+    assert minutes[3] == pytest.approx(48)  # Of one fold, as for the table's own rows.
+
+
+def test_objects_by_size_come_from_all_the_added_folds(tmp_path):
+    missed = np.zeros(1, OBJECT)
+    missed["is_true"], missed["stage"], missed["area_um2"] = True, 1, 3_000
+    for result in fold_results("hooknet", 0.8):
+        result.objects = dict.fromkeys(result.counts, count_matches(missed, 4).tolist())
+        folder = invented.saved(result, tmp_path / f"fold{result.cohort.fold}")
+        save_objects(objects_file(folder, "test"), dict.fromkeys(result.counts, missed))
+    made = invented.results_table(pool_folds(fold_results()).cohort, [("unet", 0.5)])
+    add_rows([made], [tmp_path])
+    *_, sizes = by_size(made)
+    assert [each["labelled_objects"] for each in sizes.data] == [12]
+
+
+def test_the_same_keys_with_other_counts_are_another_row(tmp_path):
+    made = table(seeds=[0])
+    elsewhere = invented.result(COHORT, "unet", 0.9)
+    add_rows([made], [invented.saved(made.rows[0].runs[0].result, tmp_path / "same")])
+    add_rows([made], [invented.saved(elsewhere, tmp_path / "elsewhere")])
+    assert [row.label for row in made.rows] == ["unet", "unet (added)"]
+
+
+@pytest.mark.parametrize("title", ["UNet", "Plain"])
+def test_an_added_row_never_takes_the_name_of_a_suites_row(title, tmp_path):
+    made = table(("unet", 0.5, {"steps": 9}), ("hooknet", 0.6), comparisons=["hooknet vs unet"])
+    add_rows([made], [stored(tmp_path, title=title)])
+    [pair] = Analysis(made).pairs["tissue"]
+    assert pair.against is made.rows[0]
+    assert made.rows_called(made.rows[2].label) == [made.rows[2]]
+
+
+def test_added_recipes_of_one_model_are_named_whatever_their_order(tmp_path):
+    strong = recipe_settings("strong", "paper")
+    stored(tmp_path / "a", model="hooknet", settings=strong, changed=strong)
+    stored(tmp_path / "b", model="hooknet", settings={"steps": 9})
+    stored(tmp_path / "c", model="hooknet", skill=0.9)
+    made = table(comparisons=["hooknet against unet"])
+    add_rows([made], [tmp_path])
+    assert [row.label for row in made.rows[1:3]] == ["hooknet (recipe=strong)", "hooknet (steps=9)"]
+    assert Analysis(made).pairs["tissue"][0].row.runs[0].folder.parent.name == "c"
 
 
 def changed(**fields):

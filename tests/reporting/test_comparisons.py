@@ -175,6 +175,15 @@ def test_kinds_of_inference_are_never_averaged_and_are_named(workspace):
     ]  # fmt: skip
 
 
+def test_a_claim_is_tested_against_a_rivals_usual_form_and_not_an_ablation():
+    ablation = "unet+gncaf", 0.3, {"aggregation": "mean"}
+    found = analysis(rows=[ablation, ("unet+gncaf", 0.8), ("unet+context-map", 0.6)], suite="mine")
+    for run in found.table.rows[2].runs:
+        del run.result.run.settings["aggregation"]
+    [verdict] = [each for each in judge([found])["tissue"] if each.claim == "Ours beats GNCAF"]
+    assert verdict.outcome == "contradicted"
+
+
 def test_only_a_recipe_other_than_the_papers_is_named():
     rows = find_suite("context").rows
     assert [rows[0].changes, rows[-1].changes] == [{}, {"recipe": "strong"}]

@@ -329,10 +329,11 @@ def test_two_recipes_of_one_model_are_told_apart(tmp_path):
         for name, settings in (("usual", {}), ("brief", {"steps": 9}))
         for seed in (0, 1)
     ]
+    results.append(invented.result(COHORT, key="edited", revision="other code"))
     scored = table_of("s", "t", [(tmp_path, each) for each in results])
     rows = [(row.label, len(row.runs)) for row in scored.rows]
-    assert rows == [("unet", 2), ("unet (run brief0)", 2)]
-    assert "Not the default recipe (steps=9): unet (run brief0)." in notes(scored)
+    assert rows == [("unet (run usual0)", 2), ("unet (steps=9)", 2), ("unet (run edited)", 1)]
+    assert "Not the default recipe (steps=9): unet (steps=9)." in notes(scored)
 
 
 def test_a_caption_claims_no_scale_or_encoder_for_another_program(tmp_path):
