@@ -47,11 +47,12 @@ def tiling(slide: IndexedSlide, split: str, size: int) -> tuple[Grid, list[Tile]
     frame, across = slide.index.frame[:2], max(size // side, 1)
     if slide.entry.features:  # Imported patches may lie anywhere, so each is a tile.
         grid, across, square_of = tissue, 1, np.arange(len(tissue))
-        numbers = square_of.reshape(1, -1)
+        numbers = square_of[None]
     else:
         grid = lattice(*frame, step)
-        numbers = np.arange(len(grid)).reshape(grid.cells[-1, ::-1] + 1)
-        square_of = numbers[tissue.cells[:, 1], tissue.cells[:, 0]].ravel()
+        columns, rows = (grid.cells[-1] + 1).tolist()
+        numbers = np.arange(len(grid)).reshape(rows, columns)
+        square_of = numbers[tissue.cells[:, 1], tissue.cells[:, 0]]
     patch_of = {square: patch for patch, square in enumerate(square_of.tolist())}
     blocks = np.column_stack(np.unravel_index(square_of, numbers.shape)) // across * across
     tiles = []
