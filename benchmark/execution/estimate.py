@@ -16,9 +16,9 @@ from benchmark.errors import UserError
 from benchmark.execution.prepare import Preparation
 from benchmark.experiment.config import Run, RunConfig
 from benchmark.experiment.search import candidates_of
-from benchmark.inference.blending import WINDOWS_A_PATCH
 from benchmark.inference.model import ModelPredictor
 from benchmark.parallel import cores
+from benchmark.scoring.names import WINDOWS_A_PATCH
 from benchmark.scoring.results import HeldOut
 from benchmark.storage import key
 from benchmark.training.batches import SCORING_BATCH, Inputs
@@ -150,7 +150,7 @@ def _seconds(work: Callable[[], object]) -> float:
 def _run_seconds(run: Run, subset: HeldOut, timing: Timing) -> float:
     recipe, cohort = run.config.recipe, run.config.cohort
     batches = sum(-(-slide.index.patches // SCORING_BATCH) for slide in cohort.subset(subset))
-    batches *= 1 if run.config.inference == "grid" else WINDOWS_A_PATCH
+    batches *= WINDOWS_A_PATCH[run.config.inference]
     seconds = timing.start + (timing.patch + timing.embedding) * batches * SCORING_BATCH
     if _trains(run):
         validation = cohort.subset("validation")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.datasets.cohort import Cohort
+from benchmark.inference import blending, screen_training
 from benchmark.recipes import briefly
 from benchmark.scoring.names import Inference
 from benchmark.scoring.results import RECORD_FILE, WEIGHTS_FILE, HeldOut, RunRecord, has_result
@@ -21,8 +22,6 @@ from benchmark.workspace import Workspace
 
 VERSION = 2
 """Raise it with any change to training that changes results. Models have their revisions."""
-INFERENCE_VERSION = 1
-"""Raise it with any change to blending or screening that changes results."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class RunConfig:
     def key(self) -> str:
         if self.inference == "grid":
             return self.training_key
-        return key(self.training_key, self.inference, INFERENCE_VERSION)
+        return key(self.training_key, self.inference, blending.VERSION, screen_training.VERSION)
 
     @cached_property
     def training_key(self) -> str:

@@ -20,7 +20,8 @@ from benchmark.scoring.predictor import Patch, Predictions, Shares, SlidePredict
 from benchmark.slides.grid import Grid
 from gncaf.graph import EMPTY, GridGraph, square
 
-WINDOWS_A_PATCH = 4
+VERSION = 1
+"""Raise it with any change to blending or flips that changes results."""
 Places = NDArray[np.int64]
 Logits = Callable[[Sequence[IndexedSlide], ProgressCallback], Iterator[Tensor]]
 """Yields (classes, side, side) for each chosen patch of each slide, in order."""

@@ -67,15 +67,19 @@ class Screen:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        if not path.exists():
-            raise UserError(
-                f"{path.parent} has no screen, since it was trained before runs had one. Repeat "
-                "its `run` command with --inference screen, which adds one without training again."
-            )
-        with reading(path, "a screen"), safe_open(path, "pt") as file:
+        with reading(existing(path), "a screen"), safe_open(path, "pt") as file:
             threshold = Threshold.model_validate_json(file.metadata()["threshold"])
         load_weights(path, (network := Network()).load_state_dict)
         return cls(network.eval(), threshold)
+
+
+def existing(path: Path) -> Path:
+    if not path.exists():
+        raise UserError(
+            f"{path.parent} has no screen, since it was trained before runs had one. Repeat its "
+            "`run` command with --inference screen, which adds one without training again."
+        )
+    return path
 
 
 @torch.no_grad()

@@ -10,8 +10,10 @@ from benchmark.datasets.cohort import Cohort, index_cohort
 from benchmark.datasets.loading import load_fixed_cohort, require_valid
 from benchmark.datasets.splits import Placement, Split
 from benchmark.errors import UserError
+from benchmark.inference import blending
 from benchmark.inference.ensemble import Ensemble, Teams, check_alike, ensemble_record
 from benchmark.inference.run_folder import load_record
+from benchmark.inference.screen import SCREEN_FILE, existing
 from benchmark.inference.trained import TrainedRun
 from benchmark.labels.class_map import spelling
 from benchmark.scoring import format1
@@ -66,11 +68,14 @@ def evaluate(
     for members, teams in [(each, _teams(each, cohort)) for each in groups]:
         record = ensemble_record(members, teams) if ensemble else next(iter(members.values()))
         who = [([s.entry.id for s in own], [members[r].key for r in t]) for t, own in teams.items()]
+        screens = [sha256(existing(run / SCREEN_FILE)) for run in members if inference == "screen"]
         folder = workspace.scoring(
             cohort.card.name,
             record.model,
             record.seed,
-            key(record.model_dump(), tested_on.model_dump(), indexes, who),
+            key(
+                record.model_dump(), tested_on.model_dump(), indexes, who, blending.VERSION, screens
+            ),
         )
         with lock(folder), meter() as progress:
             if not has_result(folder, "test"):

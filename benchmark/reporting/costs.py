@@ -11,6 +11,7 @@ from benchmark.reporting.document import Record, Table, line
 from benchmark.reporting.results_table import Column, ResultsRow, ResultsTable
 from benchmark.reporting.series import Panels, Points, series_charts
 from benchmark.scoring.metrics import Scores, mean_of_present
+from benchmark.scoring.names import WINDOWS_A_PATCH
 from benchmark.scoring.results import EncoderCost, RunRecord
 
 
@@ -26,6 +27,7 @@ COSTS = (
     Cost("GFLOPs a patch", "gflops", 1e9),
     Cost("Minutes a run", "minutes", 60),
 )
+FLIPS = 4
 PARTS = ["model", "encoder", "both"]
 NO_ENCODER = EncoderCost(parameters=0, flops=0, seconds=0)
 Parts = tuple[float | None, float | None]
@@ -48,8 +50,9 @@ def cost_table(table: ResultsTable, column: Column) -> Table:
         [(cost.title, PARTS) for cost in COSTS],
         body,
         caption=(
-            "The encoder is the frozen one whose features a model reads. FLOPs are of a forward "
-            "pass. A model's time is that of training and validating one seed and fold, on "
+            "The encoder is the frozen one whose features a model reads. FLOPs are those of "
+            "inference, with every window and flip, and before any saving by a screen. "
+            "A model's time is that of training and validating one seed and fold, on "
             f"{', '.join(devices)}. The encoder's is for all the cohort's patches, estimated from "
             "a timed batch, and is spent once for all runs. “–” was not recorded."
         ),
@@ -94,10 +97,13 @@ def _costs(run: RunRecord) -> tuple[Parts, Parts, Parts]:
     # Only a model that reads features has this setting. An ensemble has only one member's.
     is_frozen = run.settings.get("fine_tune_encoder") is False
     is_frozen |= bool(run.members and run.model == "ensemble" and run.encoder)
+    windows = WINDOWS_A_PATCH[run.inference]
+    flops = run.flops and run.flops * windows * (FLIPS if run.flips else 1)
     if not (encoder := run.encoder_cost if is_frozen else NO_ENCODER):
-        return (run.parameters, None), (run.flops, None), (run.seconds, None)
+        return (run.parameters, None), (flops, None), (run.seconds, None)
     seconds = encoder.seconds * sum(slide.patches for slide in run.cohort.slides.values())
-    return (run.parameters, encoder.parameters), (run.flops, encoder.flops), (run.seconds, seconds)
+    encoder_flops = encoder.flops and encoder.flops * windows
+    return (run.parameters, encoder.parameters), (flops, encoder_flops), (run.seconds, seconds)
 
 
 def _rounded(value: float) -> str:

@@ -14,3 +14,5 @@ CLASS_METRICS: dict[Metric, str] = {"mF1": "F1", "mIoU": "IoU", "mP": "precision
 """What each is called for one class."""
 Inference = Literal["grid", "blend", "screen"]
 """Each patch by itself; overlapping windows; or those, only where a screen expects foreground."""
+WINDOWS_A_PATCH: dict[Inference, int] = {"grid": 1, "blend": 4, "screen": 4}
+"""At most: a screen leaves some out."""

@@ -98,6 +98,14 @@ def test_costs_count_the_frozen_encoder_and_show_what_was_not_recorded(results):
     assert unrecorded == "80 – – – – – 48 – –"
 
 
+def test_costs_count_every_window_and_flip(results):
+    table = results(seeds=[0])
+    run = table.rows[4].runs[0].result.run
+    run.inference, run.flips = "blend", True
+    cells = cost_table(table, table.columns[0]).body[4].cells
+    assert [str(cell) for cell in cells[3:6]] == ["480", "480", "960"]  # 30 × 16 and 120 × 4.
+
+
 def test_a_recipe_keeps_only_its_own_rows(workspace):
     [plan] = plans_for("context", RunOptions(scale="paper", recipe="strong"), workspace)
     assert [row.settings.recipe.optimiser for row in plan.rows] == ["adamw"] * 12
