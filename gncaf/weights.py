@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -56,7 +57,7 @@ class HubWeights:
             try:
                 return Path(hf_hub_download(self.repository, name, revision=self.revision))
             except Exception as error:  # The hub's HTTP library and errors vary by release.
-                cause = type(error).__name__
+                cause = f"{type(error).__name__}: {shorten(str(error), 120)}"
         page = f"https://huggingface.co/{self.repository}"
         access = f" Request access at {page}, then run `hf auth login`." if self.gated else ""
         raise WeightsError(

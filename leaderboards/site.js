@@ -28,9 +28,9 @@
 
   addEventListener("beforeprint", () => {
     for (const table of document.querySelectorAll("table")) {
-      table.style.width = "min-content";
+      table.classList.add("measured");
       const least = table.scrollWidth / parseFloat(getComputedStyle(table).fontSize);
-      table.style.width = "";
+      table.classList.remove("measured");
       table.style.setProperty("--least-width", least);
     }
   });

@@ -1,6 +1,5 @@
 """`predict`: segmenting new slides with trained runs."""
 
-import gc
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ from typer import Argument, Exit, Option
 from benchmark.cli import options as flags
 from benchmark.errors import UserError
 from benchmark.text import columns
-from benchmark.training.heap import without_collections
+from benchmark.training.heap import freeze_objects, without_collections
 
 
 def predict(
@@ -54,7 +53,7 @@ def predict(
         from benchmark.prediction.finding import is_run
         from benchmark.scoring.metrics import MIN_OBJECT_UM2
 
-        gc.freeze()
+        freeze_objects()
 
     others = list(takewhile(is_run, slides))
     with flags.stdout_to_stderr():
@@ -74,7 +73,6 @@ def predict(
             jobs=jobs,
             plugins=plugins or (),
         )
-    gc.freeze()  # Python would search it all again as it exits.
     if as_json:
         failures = [{"slide": path, "message": message} for path, message in done.failures.items()]
         flags.print_json(

@@ -1,6 +1,5 @@
 """Imported once by the process that CPU jobs are forked from, which saves each of them seconds."""
 
-import gc
 import warnings
 
 with warnings.catch_warnings():
@@ -11,5 +10,6 @@ with warnings.catch_warnings():
     import torch_geometric.nn  # noqa: F401
 
     import benchmark.execution.run  # noqa: F401
+    from benchmark.training.heap import freeze_objects
 
-gc.freeze()  # Collections would otherwise copy the shared pages into every job.
+freeze_objects()  # Collections would otherwise copy the shared pages into every job.

@@ -1,5 +1,6 @@
 """Tuning what Python's collector and glibc's allocator do. Other allocators are left alone."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -27,6 +28,12 @@ def without_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def freeze_objects() -> None:
+    """Keep all objects made so far out of garbage collection, until the process exits."""
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # Or Triton reports its objects as leaked.
 
 
 def release_freed_memory() -> None:

@@ -25,10 +25,8 @@ SETTINGS = {"steps": 8, "validations": 1, "batch_size": 4, "learning_rate": 0.3}
 
 
 @pytest.fixture
-def quick(root, tmp_path, workspace, monkeypatch):
-    """Runs tiny models. Figures, which take most of a report's time, are not drawn."""
-    monkeypatch.setattr("benchmark.reporting.report._save", lambda *_: None)
-    monkeypatch.setattr("benchmark.reporting.report.as_html", lambda *_: "")
+def quick(root, tmp_path, workspace):
+    """Runs tiny models."""
     suite = write(tmp_path / "mine.toml", 'rows = ["a", "b"]')
     defaults = {"data": make_cohort(root, slides=6), "scale": "demo", "settings": SETTINGS}
     defaults |= {"plugins": write(tmp_path / "tiny.py", PLUGIN), "workdir": workspace.root}

@@ -30,11 +30,10 @@ PARAMETERS = {
 
 
 def contract_cases():
-    """At paper scale, CI tests a backbone within its form with context, where it has one."""
+    """At paper scale, CI tests only the paper's own model. Each takes half a minute."""
     for model in USUAL:
-        is_covered = model.architecture.bottleneck and not model.context
         yield pytest.param(model.name, DEMO, id=f"{model.name}-demo")
-        marks = [pytest.mark.slow] if is_covered else []
+        marks = [] if model.name == "transunet+gncaf" else [pytest.mark.slow]
         yield pytest.param(model.name, Scale(), id=f"{model.name}-paper", marks=marks)
 
 

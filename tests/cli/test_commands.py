@@ -38,7 +38,8 @@ def quick(root, workspace):
 def test_smoke_suite_end_to_end(cli, workspace):
     command = "run", "--suite", "smoke", "--workdir", workspace.root
     cli("fetch", "--suite", "smoke", "--scale", "demo")
-    first = cli(*command, "--json", env=OFFLINE)
+    first = cli(*command, "--json", env=OFFLINE, figures=True)
+    assert "findfont" not in first.stderr and "nanobind" not in first.stderr
     scores = first.json["scores"]
     assert {(s["dataset"], s["model"], s["scope"]) for s in scores} == {
         (f"demo-{organ}-5", model, scope)
@@ -234,8 +235,9 @@ def test_check_lists_problems_and_draws_every_slide(cli, root, workspace):
     faulty = cli(*command, status=1).json
     assert len(faulty["slides"]) == 5 and [each["slide"] for each in faulty["problems"]] == ["s2"]
     page = Path(faulty["pages"][0])
-    assert "&lt;script&gt;" in page.read_text("utf-8") and "<script>" not in page.read_text("utf-8")
-    assert len(list(page.parent.glob("*.jpg"))) == 4
+    assert "&lt;script&gt;" in (text := page.read_text("utf-8"))
+    assert text.count("<script>") == text.count("</script>") == 1  # The page's own.
+    assert len(list(page.parent.glob("*.jpg"))) == 2 * 4  # With labels and without.
     assert "<script>" in cli(*quick(root, workspace), "--models", "unet", status=1).stderr
 
 

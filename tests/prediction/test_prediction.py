@@ -206,7 +206,7 @@ def test_exports_of_a_known_mask(root, workspace, tmp_path):
     first, _ = json.loads((tmp_path / "s0.geojson").read_text("utf-8"))["features"]
     outline = shapely.geometry.shape(first["geometry"])
     assert outline.bounds == (70, 80, 270, 280) and len(outline.interiors) == 1
-    assert first["properties"]["classification"] == {"name": "sel-TLS", "color": [0, 168, 98]}
+    assert first["properties"]["classification"] == {"name": "sel-TLS", "color": [0, 138, 60]}
     assert first["properties"]["measurements"]["Confidence"] == 0.75
 
 

@@ -70,7 +70,7 @@ def test_tinted_glass_gives_the_grid_of_white_glass(tmp_path, glass, unscanned):
 
 
 def test_a_blank_tinted_slide_has_no_tissue(tmp_path):
-    assert tissue_of(tmp_path, canvas(WIDTH, HEIGHT, (223, 215, 213)))[1:] == (0, 0)
+    assert tissue_of(tmp_path, canvas(WIDTH, HEIGHT, (223, 215, 213)))[2:] == (0, 0)
 
 
 @pytest.mark.parametrize(

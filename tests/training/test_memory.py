@@ -216,7 +216,8 @@ def test_every_window_has_its_own_neighbours_also_when_flipped(finished, inferen
 def test_a_loaded_model_fills_a_memory_for_an_array(finished):
     run, model = finished
     slide = run.config.cohort.slides[0]
-    found = benchmark.load_model(run.folder).predict(tifffile.imread(slide.entry.path), 1.0)
+    loaded = benchmark.load_model(run.folder, inference="grid")
+    found = loaded.predict(tifffile.imread(slide.entry.path), 1.0)
     assert np.abs(found - by_hand(model, slide, False, False)).max() < TOLERANCE
 
 

@@ -178,6 +178,7 @@ def test_a_run_killed_during_a_checkpoint_ends_as_an_unbroken_one(plan_run, monk
     assert len(EventAccumulator(str(run.folder / "tensorboard")).Reload().Scalars("loss")) == 6
     assert {path.name for path in run.folder.iterdir()} == {
         "model.safetensors",
+        "screen.safetensors",
         "encoder",
         "log.csv",
         "tensorboard",
