@@ -8,21 +8,34 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
+from timeit import timeit
 
+import numpy as np
 import pytest
+import tifffile
 import torch
+from PIL import Image, ImageDraw
 from safetensors.torch import save_file
+from sklearn.metrics import f1_score
 from support import scans
 from support.files import write
 
 import benchmark as api
-from benchmark.datasets.demo.sparse import draw_further_slide, sparse_cohort
-from benchmark.inference.screen import SCREEN_FILE
+from benchmark.datasets.demo.files import STAGES
+from benchmark.datasets.demo.sparse import DrawnSlide, draw_further_slide, sparse_cohort
+from benchmark.datasets.discovery.files import Entry
+from benchmark.datasets.indexing.cache import index_slide
+from benchmark.inference.blending import windows_of
+from benchmark.inference.screen import SCREEN_FILE, Screen
+from benchmark.inference.trained import TrainedRun
+from benchmark.prediction.method import Method
 from benchmark.slides.grid import lattice, on_tissue
 from benchmark.slides.slide import Slide
 from benchmark.slides.tissue import TISSUE_MPP, find_tissue
+from benchmark.training.device import Device
 from gncaf.encoders import ENCODERS
 
 GPU, MPP = torch.cuda.is_available(), 0.5
@@ -39,13 +52,15 @@ def trained(kept, data, settings, **more):
     """Scoring the validation slides is the quickest way to a finished run."""
     more |= {"recipe": "strong", "inference": "screen", "validate_only": True, "scale": "demo"}
     settings = SETTINGS | settings
-    done = api.run(data=data, models="unet+context-map", settings=settings, workdir=kept, **more)
+    done = api.run(
+        data=data, models="unet+context-map", settings=settings, workdir=kept, jobs=1, **more
+    )
     return Path(done.scores.run[0])
 
 
 @pytest.fixture(scope="module")
 def run(kept):
-    return trained(kept, "demo-sparse", {"validations": 1})
+    return trained(kept, "demo-sparse", {"validations": 1, "batch_size": 8})
 
 
 @pytest.fixture(scope="module")
@@ -94,11 +109,42 @@ def time_predict(benchmark, run, slide, inference, out):
     time_program(benchmark, slide, "-m", "benchmark", "predict", run, slide, *flags)
 
 
+def mean_f1(mask_file, slide, step=4):
+    """Against the slide's outlines, on every fourth pixel each way."""
+    mask = tifffile.imread(mask_file)[::step, ::step]
+    draw = ImageDraw.Draw(truth := Image.new("L", mask.shape[::-1]))
+    labels = json.loads(DrawnSlide.at(slide.parents[1], slide.stem).labels.read_text())
+    for each in labels["features"]:
+        ring = np.array(each["geometry"]["coordinates"][0]) * MPP / step
+        stage = STAGES.index(each["properties"]["classification"]["name"])
+        draw.polygon(ring.ravel().tolist(), stage)
+    return 100 * f1_score(np.ravel(truth), mask.ravel(), average="macro")
+
+
 @pytest.mark.parametrize("inference", ["blend", "screen"])
-def test_predict(benchmark, run, slide, inference, tmp_path):
-    time_predict(benchmark, run, slide, inference, tmp_path / "out")
+def test_predict(benchmark, capsys, run, slide, inference, tmp_path):
+    time_predict(benchmark, run, slide, inference, tmp_path)
+    benchmark.extra_info["mF1"] = score = mean_f1(next(tmp_path.glob("*_mask.tif")), slide)
+    with capsys.disabled():
+        print(f"\n{benchmark.name}: mF1 {score:.2f}")
 
 
 @pytest.mark.skipif(not GPU, reason="a ViT-L needs a GPU")
 def test_predict_with_a_vit(benchmark, run_with_vit, slide, tmp_path):
-    time_predict(benchmark, run_with_vit, slide, "screen", tmp_path / "out")
+    time_predict(benchmark, run_with_vit, slide, "screen", tmp_path)
+
+
+@pytest.mark.skipif(GPU, reason="a GPU runs the whole command")
+def test_estimate_a_vit(capsys, run, slide, tmp_path):
+    """On a CPU it would take hours. So the windows to encode are counted, and a few are timed."""
+    method = Method.of(run, "screen", False, ())
+    indexed = index_slide(method.card(), tmp_path, Entry("a", slide, "a", negative=True))
+    passed = Screen.load(run / SCREEN_FILE).passes(indexed)
+    offsets = TrainedRun(run, Device("cpu", 1)).config.neighbourhood.offsets
+    windows = windows_of(indexed.within(passed), offsets).slide.index.patches
+    encoder, pixels = ENCODERS["uni"].build(), torch.randint(256, (4, 224, 224, 3)).byte()
+    seconds = timeit(lambda: encoder(pixels), number=1, timer=time.process_time) / len(pixels)
+    assert windows > 0
+    with capsys.disabled():
+        print(f"\n{slide.stem}: {passed.mean():.1%} of {len(passed):,} patches pass the screen.")
+        print(f"A ViT-L would take {seconds:.2f} s for each of {windows:,} windows.")
