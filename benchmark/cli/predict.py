@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from benchmark.cli import options as flags
 from benchmark.errors import UserError
 from benchmark.text import columns
-from benchmark.training.heap import freeze_objects, without_collections
+from benchmark.training.heap import freeze_objects, keep_freed_memory, without_collections
 
 
 def predict(
@@ -54,6 +54,7 @@ def predict(
         from benchmark.scoring.metrics import MIN_OBJECT_UM2
 
         freeze_objects()
+    keep_freed_memory()
 
     others = list(takewhile(is_run, slides))
     with flags.stdout_to_stderr():
