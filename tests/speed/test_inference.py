@@ -1,6 +1,7 @@
 """The whole `predict` command beside OpenSlide with MONAI's sliding window, on new drawn slides.
 
-Without a GPU, each has one core. The runs are trained once, and kept in pytest's cache.
+Without a GPU, each has one core, and is timed in CPU seconds.
+The runs are trained once, and kept in pytest's cache.
 """
 
 import json
@@ -21,6 +22,7 @@ from PIL import Image, ImageDraw
 from safetensors.torch import save_file
 from sklearn.metrics import f1_score
 from support import scans
+from support.clocks import cpu_seconds
 from support.files import write
 
 import benchmark as api
@@ -41,6 +43,7 @@ from gncaf.encoders import ENCODERS
 GPU, MPP = torch.cuda.is_available(), 0.5
 SIZES_MM = {"small": (10, 7), "large": (40, 30) if GPU else (20, 15)}
 SETTINGS = {"size": 256, "thinning": 1} if GPU else {"size": 128, "thinning": 4}
+pytestmark = pytest.mark.benchmark(timer=time.perf_counter if GPU else cpu_seconds)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """The whole `prepare` command beside the usual OpenSlide pipeline, in CPU seconds."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import numpy as np
 import openslide
 import pytest
 from support import scans
+from support.clocks import cpu_seconds
 from support.files import load, write
 from support.scans import Scanner
 
@@ -28,12 +28,6 @@ COHORTS = {
     "TIFF 40x": (Scanner(0.2431, 512, (1, 2, 4, 8, 16), False, 80), 8, 10, 0.05),
 }
 STORED = {"train": "pool", "validation": "annotated", "test": "tissue"}
-
-
-def cpu_seconds():
-    """Of this process and all its finished descendants, in the kernel too."""
-    return time.process_time() + sum(os.times()[2:4])
-
 
 pytestmark = pytest.mark.benchmark(timer=cpu_seconds)
 
