@@ -112,13 +112,15 @@ def time_predict(benchmark, run, slide, inference, out):
     time_program(benchmark, slide, "-m", "benchmark", "predict", run, slide, *flags)
 
 
-def mean_f1(mask_file, slide, step=4):
-    """Against the slide's outlines, on every fourth pixel each way."""
+def mean_f1(mask_file, slide, step=2):
+    """Against the slide's outlines, on every second pixel each way."""
     mask = tifffile.imread(mask_file)[::step, ::step]
+    with tifffile.TiffFile(slide) as file:
+        scale = mask.shape[1] / file.pages[0].imagewidth
     draw = ImageDraw.Draw(truth := Image.new("L", mask.shape[::-1]))
     labels = json.loads(DrawnSlide.at(slide.parents[1], slide.stem).labels.read_text())
     for each in labels["features"]:
-        ring = np.array(each["geometry"]["coordinates"][0]) * MPP / step
+        ring = np.array(each["geometry"]["coordinates"][0]) * scale
         stage = STAGES.index(each["properties"]["classification"]["name"])
         draw.polygon(ring.ravel().tolist(), stage)
     return 100 * f1_score(np.ravel(truth), mask.ravel(), average="macro")
