@@ -7,6 +7,9 @@ import shutil
 import numpy as np
 import pytest
 from sklearn.metrics import f1_score
+from support import invented, mistakes
+from support.browser import LAPTOP, PHONE, browser, chromium  # noqa: F401
+from support.invented_folds import fold_results
 
 from benchmark.reporting.chart import PAGE, Chart
 from benchmark.reporting.costs import cost_charts
@@ -20,9 +23,6 @@ from benchmark.reporting.sizes import by_size
 from benchmark.scoring.object_list import failures_file, load_failures, save_failures
 from benchmark.scoring.results import EncoderCost
 from benchmark.workspace import Workspace
-from tests.support import invented, mistakes
-from tests.support.browser import LAPTOP, PHONE, browser, chromium  # noqa: F401
-from tests.support.invented_folds import fold_results
 
 # ruff: noqa: F811
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 from PIL import Image, ImageColor
+from support import invented, vision
 
 from benchmark.palette import OTHER_COLOURS, class_colours, outlined
 from benchmark.reporting.chart import COLOURS, COLUMN, PAGE, Chart, styled, wrapped
@@ -21,7 +22,6 @@ from benchmark.reporting.sections import sections
 from benchmark.scoring.examples import SIDE, Example, save_examples
 from benchmark.scoring.results import SYNTHETIC_NOTICE, examples_file
 from benchmark.slides.pyramid import Box
-from tests.support import invented, vision
 
 METHODS = "", "+GNCAF-self", "+Wide window", "+Memory attention", "+GNCAF", "+Context map"
 WIDTHS_UM = 90, 4100

@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 from PIL import Image, ImageColor
+from support import vision
+from support.browser import LAPTOP, PHONE, browser, chromium  # noqa: F401
 
 from benchmark.reporting.document import Bullets, Document, Heading, Picture, Table, line
 from benchmark.reporting.formats.html import as_html
-from tests.support import vision
-from tests.support.browser import LAPTOP, PHONE, browser, chromium  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
+from support import files, mistakes
 
 from benchmark.errors import UserError
 from benchmark.scoring import kept_masks, tally
@@ -19,7 +20,6 @@ from benchmark.scoring.object_list import (
     save_objects,
 )
 from benchmark.slides.pyramid import Box
-from tests.support import files, mistakes
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ from benchmark.datasets.card import find_card
 from benchmark.datasets.loading import load_valid_cohorts
 from benchmark.inference import external
 from benchmark.workspace import Workspace
-from tests.support import files
-from tests.support.files import feature, geojson, square, write
+from support import files
+from support.files import feature, geojson, square, write
 
 SLIDES = 6
 GREEN = (40, 160, 60)
