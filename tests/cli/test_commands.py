@@ -169,6 +169,7 @@ def test_an_installed_package_registers_through_its_entry_point(cli, tmp_path):
     ] * 2
 
 
+@pytest.mark.slow
 def test_missing_or_wrong_weights_stop_the_run_before_any_training(cli, root, workspace, tmp_path):
     command = "run", "--data", make_cohort(root), "--workdir", workspace.root
     message = cli(*command, status=1, env=OFFLINE | {"HF_HUB_CACHE": str(tmp_path / "hub")}).stderr

@@ -35,6 +35,7 @@ STAND_INS = {
 }
 
 
+@pytest.mark.slow
 def test_a_job_that_is_requeued_resumes_and_equals_a_local_run(tmp_path, monkeypatch):
     for name, script in STAND_INS.items():
         write(tmp_path / "bin" / name, f"#!/usr/bin/env bash\n{script}\n").chmod(0o755)
