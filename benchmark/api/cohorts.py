@@ -60,7 +60,7 @@ class LoadedCohort:
 
     def dataset(
         self, subset: str, patches: Selection = "tissue", *, store: bool = False
-    ) -> PatchDataset:
+    ) -> "PatchDataset":
         """The patches of one subset, as a torch Dataset.
 
         Args:

@@ -23,7 +23,7 @@ COLUMNS = ["dataset", "model", "seed", "scope", "mF1", "mIoU", "mP", "mR", "run"
 
 def load_results(
     workdir: str | Path = "work_dirs", by: Level = "run", name: str | None = None
-) -> DataFrame:
+) -> "DataFrame":
     """Every finished result, once, as a tidy data frame. Folds are pooled; scores are in percent.
 
     The candidates of a search are left out, unless an experiment asked for them by themselves.
@@ -57,7 +57,7 @@ def load_results(
     )
 
 
-def data_frame(rows: Iterable[Record]) -> DataFrame:
+def data_frame(rows: Iterable[Record]) -> "DataFrame":
     """The records as a data frame, without nested values, which have tables of their own."""
     import pandas as pd
 

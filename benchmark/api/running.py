@@ -57,7 +57,7 @@ class Results:
         return self.files[0]
 
     @property
-    def scores(self) -> DataFrame:
+    def scores(self) -> "DataFrame":
         """A row for each model, cohort, seed and scope that was asked for."""
         return data_frame(table_records(self.tables))
 
